@@ -1,0 +1,1 @@
+"""Unattended collection of random pushes."""

@@ -1,0 +1,1 @@
+"""Episodes and the store that holds them."""

@@ -1,0 +1,47 @@
+"""Writing files so that a crash leaves the old content or the new, and never a part."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from robotctl.errors import DataError
+
+
+def publish(path: Path, content: bytes) -> None:
+    """Write a temporary file, sync it, and rename it to `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+@contextmanager
+def claim(folder: Path) -> Iterator[None]:
+    """Be the only writer of `folder`, and clear what a killed writer left half written."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=1)
+    except Timeout:
+        raise DataError(f"Another run is writing to {folder}; wait for it or choose another --out.") from None
+    try:
+        for partial in folder.glob(".*.partial"):
+            partial.unlink()
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,1 @@
+"""Self-calibration, scene memory and point tracking, all from RGB frames."""

@@ -1,0 +1,127 @@
+"""Self-calibration: the arm visits a grid over the empty table and finds its own tool in the frames."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from robotctl.arrays import Array, norm
+from robotctl.errors import CalibrationError
+from robotctl.perception.calibration import Calibration, tool_mask
+from robotctl.perception.camera import Camera
+from robotctl.perception.images import encode_png, foreground, grow
+from robotctl.perception.tooltip import find_tip
+from robotctl.progress import progress
+from robotctl.robot.messages import Observation, Outcome, Travel
+from robotctl.robot.rig import Rig, RigSource, load_rig
+from robotctl.robot.robot import Robot, capabilities_of, connect
+
+MAX_ERROR_SHARE = 0.008
+"""The largest fit error that is accepted, as a share of the image width."""
+MIN_THRESHOLD = 10.0
+
+
+def calibrate(robot: Robot | RigSource = "sim", *, show_progress: bool = False) -> Calibration:
+    """Learn the camera, the background and what the arm hides, in 53 moves over an empty table.
+
+    A simulated table is cleared for this, and left clear.
+    """
+    if not isinstance(robot, Robot):
+        with connect(robot, scene="empty") as opened:
+            return calibrate(opened, show_progress=show_progress)
+    if robot.capabilities.simulated:
+        robot.new_scene(0, "empty")
+    stops, shots = _tour(robot.rig), []
+    with progress("Calibrating", len(stops), show_progress) as advance:
+        for stop in stops:
+            robot.send(stop)
+            shots.append(robot.observe())
+            if shots[-1].outcome is not Outcome.DONE:
+                raise CalibrationError(f"The arm was stopped on its way to {stop}; clear the table and try again.")
+            advance(1)
+    calibration = _fit(robot.rig, shots)
+    robot.send(calibration.park)
+    robot.wait()
+    return calibration
+
+
+def calibration_path(rig: Rig) -> Path | None:
+    """Where a rig file's calibration is kept: beside it."""
+    return rig.path and rig.path.with_suffix(".calibration.json")
+
+
+def calibration_for(robot: RigSource = "sim") -> Calibration:
+    """The rig's stored calibration. A simulated rig that has none is calibrated on a copy of itself."""
+    rig = load_rig(robot)
+    path = calibration_path(rig)
+    if path is not None and path.exists():
+        calibration = Calibration.load(path)
+        calibration.check_rig(rig)
+        return calibration
+    if capabilities_of(rig).simulated:
+        return calibrate(rig)
+    raise CalibrationError(f"This rig has no calibration; run `robotctl calibrate --robot {rig.path}` first.")
+
+
+def _tour(rig: Rig) -> list[Travel]:
+    """A lifted grid and then a lowered one, each in a serpentine."""
+    stops = []
+    for side, lower in ((4, False), (6, True)):
+        xs, ys = np.linspace(*rig.workspace.reach, side).T.tolist()
+        stops += [Travel(x, y, lower) for row, x in enumerate(xs) for y in (ys[::-1] if row % 2 else ys)]
+    return stops
+
+
+def _fit(rig: Rig, shots: list[Observation]) -> Calibration:
+    frames = np.stack([shot.frame for shot in shots])
+    tips_table = np.array([shot.arm.tip_table for shot in shots])
+    background, threshold = _background(frames)
+    speck = np.ones((2, 2), np.uint8)
+    silhouettes = [foreground(frame, background, threshold) for frame in frames]
+    silhouettes = [mask & grow(cv2.erode(mask, speck), 1) for mask in silhouettes]
+    found = {shot: tip for shot, mask in enumerate(silhouettes) if (tip := find_tip(mask)) is not None}
+    ends_table = tips_table[list(found)] + (0, 0, rig.tool.radius_m)
+    seen_px = np.reshape(list(found.values()), (-1, 2))
+    height, width = background.shape[:2]
+    camera, kept = Camera.fit(ends_table, seen_px, width, height)
+    error_px = float(np.sqrt(np.mean(norm(camera.project(ends_table) - seen_px)[kept] ** 2)))
+    if error_px > MAX_ERROR_SHARE * width or kept.sum() < len(shots) / 3 or camera.eye_table[2] < 0.15:
+        raise CalibrationError(
+            f"The fit is poor: {error_px:.1f} px, on {kept.sum()} of {len(shots)} frames. Clear the table, "
+            "keep the camera and the light still, and check that the camera looks down on all of the workspace."
+        )
+
+    low, high = rig.workspace.bounds(0.02)
+    flat_px = camera.project(np.array([[*low, 0], [high[0], low[1], 0], [*high, 0], [low[0], high[1], 0]]))
+    flat = cv2.fillConvexPoly(np.zeros((height, width), np.uint8), flat_px.round().astype(np.int32), (255,))
+    near_flat = cv2.blur(flat, (width // 6, width // 6))
+    lifted = [shot for shot, tip in enumerate(tips_table) if not rig.is_lowered(tip)]
+    park = min(lifted, key=lambda shot: int(near_flat[silhouettes[shot] > 0].sum()))
+    return Calibration(
+        workspace=rig.workspace,
+        tool=rig.tool,
+        camera=camera,
+        error_px=error_px,
+        threshold=threshold,
+        park_table=tuple(tips_table[park, :2].clip(*rig.workspace.reach)),
+        tips_table=tuple(map(tuple, tips_table)),
+        arm_pngs=tuple(
+            encode_png(grow(mask & ~tool_mask(camera, rig.tool, tip, margin_px=2.5), round(width / 85)))
+            for mask, tip in zip(silhouettes, tips_table, strict=True)
+        ),
+        background_png=encode_png(background),
+    )
+
+
+def _background(frames: Array) -> tuple[Array, float]:
+    """The commonest colour at each pixel, and how far from it noise strays."""
+    background = np.median(frames, axis=0).astype(np.uint8)
+    noise = 1.48 * float(np.median(np.abs(frames[::4, ::4, ::4].astype(np.int16) - background[::4, ::4])))
+    threshold = max(MIN_THRESHOLD, 5 * noise)
+    # Where the arm is in view half of the time the median fails, but the table is still the steadiest colour.
+    most = np.zeros(background.shape[:2], np.uint8)
+    for candidate in [background.copy(), *frames[::4]]:
+        votes = np.sum([foreground(frame, candidate, threshold / 2) == 0 for frame in frames[::2]], axis=0)
+        background[votes > most + 2] = candidate[votes > most + 2]
+        most = np.maximum(most, votes)
+    return background, threshold

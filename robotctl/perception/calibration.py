@@ -1,0 +1,140 @@
+"""What calibration learns about a rig, and the file that holds it."""
+
+import hashlib
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, Self
+
+import cv2
+import numpy as np
+from pydantic import ConfigDict, Field, model_validator
+
+from robotctl.arrays import Array, norm
+from robotctl.errors import CalibrationError, explain
+from robotctl.files import publish
+from robotctl.perception.camera import Camera
+from robotctl.perception.images import decode_png, grow
+from robotctl.robot.messages import Observation, Travel
+from robotctl.robot.rig import Rig, Settings, Tool, Workspace
+
+MAX_CALIBRATION_BYTES = 64 * 2**20
+MAX_SHIFT_SHARE = 0.006
+"""A view that has shifted by more than this share of the image width no longer counts as calibrated."""
+
+
+class Calibration(Settings):
+    model_config = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+
+    format_version: Literal[1] = 1
+    workspace: Workspace
+    tool: Tool
+    camera: Camera
+    error_px: float
+    """Root mean square distance between where the tool was seen and where the camera model puts it."""
+    threshold: float
+    """The change in a colour channel, out of 255, that is more than noise."""
+    park_table: tuple[float, float]
+    """Where the lifted arm hides least."""
+    tips_table: tuple[tuple[float, float, float], ...] = Field(min_length=4, repr=False)
+    arm_pngs: tuple[bytes, ...] = Field(repr=False)
+    """The arm's silhouette, without the tool, at each of `tips_table`."""
+    background_png: bytes = Field(repr=False)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        size = (self.camera.height_px, self.camera.width_px)
+        if self.background.shape != (*size, 3) or self._arms.shape != (len(self.tips_table), *size):
+            raise ValueError("its images do not match its camera")
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Calibration) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
+
+    @cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+    @cached_property
+    def background(self) -> Array:
+        """The empty table without the arm, RGB."""
+        return decode_png(self.background_png)
+
+    @cached_property
+    def _arms(self) -> Array:
+        return np.stack([decode_png(png) for png in self.arm_pngs])
+
+    @cached_property
+    def _tips(self) -> Array:
+        return np.array(self.tips_table)
+
+    @property
+    def park(self) -> Travel:
+        """The command that lifts the arm away to look."""
+        return Travel(*self.park_table, lower=False)
+
+    def hidden(self, tip_table: Array) -> Array:
+        """255 at each pixel that the arm may hide when its tip is here."""
+        mask = tool_mask(self.camera, self.tool, tip_table)
+        height, width = mask.shape
+        nearest = np.argsort((((self._tips - tip_table) * (1, 1, 2)) ** 2).sum(1))[:4]
+        wrists_px = self.camera.project(np.vstack([tip_table, self._tips[nearest]]) + (0, 0, self.tool.length_m))
+        for shot, (du, dv) in zip(nearest, wrists_px[0] - wrists_px[1:], strict=True):
+            shift = np.array([[1, 0, du], [0, 1, dv]])
+            mask |= cv2.warpAffine(
+                self._arms[shot], shift, (width, height), flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE
+            )
+        return mask
+
+    def check_rig(self, rig: Rig) -> None:
+        if (rig.workspace, rig.tool) != (self.workspace, self.tool):
+            raise CalibrationError("The rig's workspace or tool has changed; run `robotctl calibrate` again.")
+
+    def check_view(self, observation: Observation) -> None:
+        """Raise if the frame does not come from the camera as it was calibrated."""
+        if observation.frame.shape != self.background.shape:
+            raise CalibrationError("The camera's image size has changed; run `robotctl calibrate` again.")
+        before, now = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (self.background, observation.frame))
+        now = cv2.convertScaleAbs(now, alpha=float(np.median((before[::8, ::8] + 1.0) / (now[::8, ::8] + 1.0))))
+        clear = ~grow(self.hidden(observation.arm.tip_table), 10)
+        corners = cv2.goodFeaturesToTrack(before, 60, 0.01, self.camera.width_px / 20, mask=clear)
+        if corners is None or len(corners) < 8:
+            return
+        found = cv2.calcOpticalFlowPyrLK(before, now, corners, corners.copy(), winSize=(15, 15))[0]
+        # Objects cover some of the corners, so the ones that moved least speak for the camera.
+        shift_px = float(np.quantile(norm(found - corners), 0.25))
+        if shift_px > MAX_SHIFT_SHARE * self.camera.width_px:
+            raise CalibrationError(
+                "The camera or the table has moved since calibration; run `robotctl calibrate` again."
+            )
+
+    def save(self, path: Path | str) -> None:
+        publish(Path(path), self.model_dump_json(indent=1).encode())
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        path, remedy = Path(path), "run `robotctl calibrate` to make it again"
+        if not path.is_file() or path.stat().st_size > MAX_CALIBRATION_BYTES:
+            raise CalibrationError(f"{path} is missing or is not a calibration; {remedy}.")
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+            if (version := dict(json.loads(text)).get("format_version")) != 1:
+                raise ValueError(f"its format_version is {version}, and this robotctl reads version 1")
+            return cls.model_validate_json(text)
+        except (ValueError, TypeError, RecursionError) as error:
+            raise CalibrationError(f"Cannot read calibration {path}: {explain(error)}; {remedy}.") from None
+
+
+def tool_mask(camera: Camera, tool: Tool, tip_table: Array, margin_px: float = 1.2) -> Array:
+    """255 where an upright tool appears."""
+    angles = np.arange(12) * np.pi / 6
+    ring = np.stack([np.cos(angles), np.sin(angles)], -1)
+    heights_m = (0.5 * tool.radius_m, tool.length_m)
+    rims = np.array([[(*xy, z) for xy in ring * tool.radius_m] for z in heights_m])
+    outline_px = (camera.project(tip_table + rims) + margin_px * ring[:, None, None]).reshape(-1, 2)
+    mask = np.zeros((camera.height_px, camera.width_px), np.uint8)
+    hull = cv2.convexHull(np.round(outline_px.clip(-1e4, 1e4) * 16).astype(np.int32))
+    return cv2.fillConvexPoly(mask, hull, (255,), shift=4)

@@ -1,0 +1,38 @@
+"""Lossless images as bytes, and what differs between two images."""
+
+import cv2
+import numpy as np
+
+from robotctl.arrays import Array
+
+
+def encode_png(image: Array) -> bytes:
+    """Encode an RGB or grey uint8 image."""
+    return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image)[1].tobytes()
+
+
+def decode_png(png: bytes) -> Array:
+    image = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_UNCHANGED) if png else None
+    if image is None:
+        raise ValueError("an image is damaged")
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 else image
+
+
+def differs(image: Array, other: Array, threshold: float) -> Array:
+    """255 where any channel differs by more than `threshold`, else 0."""
+    return ~cv2.inRange(cv2.absdiff(image, other), np.zeros(3), np.full(3, threshold))
+
+
+def foreground(frame: Array, background: Array, threshold: float) -> Array:
+    """255 where a frame differs from the background, once their brightness is matched."""
+    gain = np.median((frame[::12, ::12, 1] + 1.0) / (background[::12, ::12, 1] + 1.0))
+    return differs(frame, cv2.convertScaleAbs(background, alpha=float(gain)), threshold)
+
+
+def grow(mask: Array, cells: int) -> Array:
+    return cv2.dilate(mask, np.ones((2 * cells + 1,) * 2, np.uint8))
+
+
+def distance_to(mask: Array) -> Array:
+    """For each cell, how many cells away the nearest one of `mask` is."""
+    return cv2.distanceTransform((mask == 0).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)

@@ -1,0 +1,26 @@
+"""Where the tool can land, judged from the image."""
+
+import numpy as np
+
+from robotctl.arrays import Array
+from robotctl.perception.images import distance_to
+from robotctl.perception.topview import TopView
+
+MARGIN_M = 0.005
+OVERHANG_M = 0.012
+"""Parts of objects may stand this far above the plane, and so nearer the camera than they appear."""
+
+
+class LandingMap:
+    def __init__(self, top: TopView, occupied: Array) -> None:
+        """`occupied` is a top-view mask of objects, and of places that might hide one."""
+        self._top = top
+        self._distance_m = (distance_to(occupied).clip(max=1e3) - 0.5) * np.float32(top.cell_m)
+
+    def allows(self, points_table: Array) -> Array:
+        """Whether each of points (..., 2) is within reach and clear of everything."""
+        calibration = self._top.calibration
+        low, high = calibration.workspace.reach
+        raised = points_table + OVERHANG_M * self._top.lean(points_table)
+        gap_m = self._top.sample(self._distance_m, np.stack([points_table, raised])) - calibration.tool.radius_m
+        return (gap_m[0] > MARGIN_M) & (gap_m[1] > 0) & ((low <= points_table) & (points_table <= high)).all(-1)

@@ -1,0 +1,102 @@
+"""Finding a template in a view: a coarse search, then robust Gauss-Newton on outline and colour."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotctl.arrays import Array
+from robotctl.perception.images import grow
+from robotctl.perception.template import Template, as_xy, soften
+from robotctl.perception.topview import TopView, View
+
+OUTLINE_SIGMA_M = 0.0012
+COLOUR_SIGMA = 22.0
+POSE_SIGMA = np.array([0.008, 0.008, 0.12])
+"""How far a pose may be from what was expected, before the image has its say."""
+STEPS = np.array([0.0007, 0.0007, 0.02, 0.002])
+_STENCIL = np.vstack([np.zeros(4), np.diag(STEPS), -np.diag(STEPS)])
+
+
+@dataclass(frozen=True)
+class Fit:
+    pose: Array
+    cost: float
+    misfit_m: float
+    """The mean distance from the template's outline to the outline in view."""
+    match: float
+    """The share of the template's colours, among those in view, that were found."""
+    height_sigma_m: float
+    turn_seen: bool
+    """False where turning changes nothing in the image, as for a plain disc."""
+
+
+class Registration:
+    """One view, prepared for matching."""
+
+    def __init__(self, top: TopView, view: View) -> None:
+        self._top = top
+        # What the arm hides may be object, so it counts as inside.
+        distance = top.signed_distance(view.visible | view.hidden)
+        clear = (grow(view.hidden, 1) == 0).astype(np.float32)
+        self._shape = np.dstack([distance, clear])
+        self._colour = np.dstack([soften(view.rgb), clear])
+
+    def fit(self, template: Template, starts: Array, expected: Array, height_sigma_m: float) -> Fit:
+        """The best pose near any of `starts` (S, 4), given a belief about the pose and the height."""
+        sigma = np.append(POSE_SIGMA, height_sigma_m)
+
+        def total(poses: Array, cost: Array) -> Array:
+            return cost.sum(-1) + np.log1p(((poses - expected) / sigma) ** 2).sum(-1)
+
+        poses = starts[np.argsort(total(starts, self._residuals(template, starts, 2.5)[2]))[:3]]
+        for blur in (2.5, 1.5, 1.0, 1.0, 1.0):
+            residual, weight, _ = self._residuals(template, poses[:, None] + _STENCIL, blur)
+            jacobian = (residual[:, 1:5] - residual[:, 5:]) / 2
+            weighted = jacobian * weight[:, :1]
+            evidence = weighted @ jacobian.transpose(0, 2, 1)
+            surprise = (poses - expected) / sigma
+            pull = (STEPS / sigma) / (1 + surprise**2)
+            hessian = evidence + np.eye(4) * (pull * STEPS / sigma + 0.02)[:, None]
+            gradient = weighted @ residual[:, 0, :, None] + (pull * surprise)[..., None]
+            poses = poses - np.linalg.solve(hessian, gradient)[..., 0].clip(-8, 8) * STEPS
+            poses[:, 3] = poses[:, 3].clip(0.002, 0.06)
+        residual, weight, cost = self._residuals(template, poses, 1.0)
+        costs = total(poses, cost)
+        best = int(costs.argmin())
+
+        edges = len(template.outline_offset_m)
+        gaps_m = np.abs(residual[best, :edges]) * OUTLINE_SIGMA_M
+        counted = (weight[best, :edges] > 0) & (residual[best, :edges] > -3)
+        colour_error = np.linalg.norm(residual[best, edges:].reshape(-1, 3), axis=1)[weight[best, edges::3] > 0]
+        spread = np.sqrt(np.diag(np.linalg.inv(evidence[best] + 1e-4 * np.eye(4)))) * STEPS
+        return Fit(
+            poses[best],
+            float(costs[best]),
+            float(gaps_m[counted].mean()) if counted.any() else 0.0,
+            float((colour_error < 3).mean()) if len(colour_error) else 1.0,
+            # Neighbouring residuals are far from independent, so the height is less sure than it looks.
+            float(min(height_sigma_m, max(4 * spread[3], 0.001))),
+            bool(spread[2] < 0.035),
+        )
+
+    def _residuals(self, template: Template, poses: Array, blur: float) -> tuple[Array, Array, Array]:
+        """For poses (..., 4): residuals in sigmas and their weights, (..., R), and robust costs."""
+        foot, head = self._top.sample(self._shape, as_xy(template.outline_at(poses)))
+        gap = (np.maximum(foot[..., 0], head[..., 0]) - template.outline_offset_m) / (OUTLINE_SIGMA_M * blur)
+        # An edge over bare table is plainly wrong. An edge deep inside may only have a neighbour against it.
+        outside, squared = gap > 0, gap * gap
+        clear = np.where(foot[..., 0] > head[..., 0], foot[..., 1], head[..., 1]) > 0.5
+        soft = np.sqrt(1 + squared)
+        edge_weight = np.where(outside, 1 / soft, clear / (1 + squared / 2) ** 2)
+        edge_cost = np.where(outside, 2 * soft - 2, np.where(clear, squared / (1 + squared / 2), 0.5))
+
+        seen = self._top.sample(self._colour, as_xy(template.colours_at(poses)))
+        error = (seen[..., :3] - template.colours) / (COLOUR_SIGMA * blur)
+        damped, clear = 1 + np.einsum("...i,...i", error, error) / 3, seen[..., 3] > 0.9
+        colour_weight = np.repeat(clear / damped**2, 3, -1)
+        colour_cost = np.where(clear, 3 - 3 / damped, 0.5)
+        return (
+            np.concatenate([gap, error.reshape(*gap.shape[:-1], -1)], -1),
+            np.concatenate([edge_weight, colour_weight], -1),
+            np.concatenate([edge_cost, colour_cost], -1),
+        )

@@ -1,0 +1,146 @@
+"""Scene memory: the objects on the table, followed from frame to frame, through what the arm hides."""
+
+import itertools
+from collections import deque
+from collections.abc import Mapping
+
+import cv2
+import numpy as np
+
+from robotctl.arrays import Array, norm
+from robotctl.perception.body import HEIGHT_SIGMA_M, Body, Mark
+from robotctl.perception.calibration import Calibration
+from robotctl.perception.images import differs, distance_to, grow
+from robotctl.perception.landing import LandingMap
+from robotctl.perception.registration import Registration
+from robotctl.perception.segmentation import MIN_CELLS, find_objects, pieces
+from robotctl.perception.topview import View, top_view
+from robotctl.robot.messages import Observation
+
+MAX_BODIES = 32
+RENEW_MISFIT_M = 0.0011
+CLICK_SLACK_M = 0.003
+# Motions to try: shares of the tool's move along it and across it, and turns.
+_TRIES = np.array(list(itertools.product((0, 0.33, 0.66, 1), (-0.25, 0, 0.25), np.linspace(-0.5, 0.5, 7))))
+
+
+class Scene:
+    """The history that predictors and controllers work from. It reads frames and tool positions only."""
+
+    def __init__(self, calibration: Calibration, observation: Observation) -> None:
+        self.calibration, self.top = calibration, top_view(calibration)
+        self.observations = deque([observation], maxlen=4)
+        self.view = self.top.see(observation)
+        self.bodies: list[Body] = []
+        self.marks: list[Mark] = []
+        self.unseen = self.view.hidden
+        """Top-view cells that the arm has hidden in every frame so far."""
+        self._add_bodies(self.view.visible)
+
+    @property
+    def tip_table(self) -> Array:
+        return self.observations[-1].arm.tip_table
+
+    @property
+    def marks_plane(self) -> Array:
+        return np.reshape([mark.point_plane for mark in self.marks], (-1, 2))
+
+    def body_at(self, point_plane: Array) -> Body | None:
+        gaps_m = [float(self.top.sample(body.distance, point_plane)) for body in self.bodies]
+        return self.bodies[int(np.argmin(gaps_m))] if gaps_m and min(gaps_m) < CLICK_SLACK_M else None
+
+    def mark(self, body: Body, point_plane: Array) -> Mark:
+        """Follow a point of a body from now on."""
+        if body.pose[:3].any():
+            body.renew(self.view)
+        self.marks.append(body.mark(point_plane))
+        return self.marks[-1]
+
+    def landing_map(self) -> LandingMap:
+        occupied = np.bitwise_or.reduce([self.view.visible, self.unseen, *(body.mask for body in self.bodies)])
+        return LandingMap(self.top, occupied)
+
+    def update(self, observation: Observation, expected: Mapping[Body, Array] | None = None) -> None:
+        """Take in the next frame. `expected` holds a model's guess at each body's `motion`."""
+        before, start = self.view, self.tip_table
+        self.observations.append(observation)
+        self.view = view = self.top.see(observation)
+        self.unseen = self.unseen & view.hidden
+        changed = differs(view.rgb, before.rgb, 1.5 * self.calibration.threshold) & ~(view.hidden | before.hidden)
+        uncovered = before.hidden & ~view.hidden
+        slid = norm(self.tip_table[:2] - start[:2]) < 0.03 and max(start[2], self.tip_table[2]) < 0.05
+        path = np.linspace(start[:2], self.tip_table[:2], 4) if slid else self.tip_table[None, :2]
+
+        registration, stirred = None, []
+        for body in self.bodies:
+            body.fit, body.motion = None, np.zeros(3)
+            unsure = body.lost or body.hidden_share > 0.3 or body.template.hidden_share > 0
+            moved = cv2.countNonZero(changed & body.mask) > 3
+            moved = moved or (body.hidden_share > 0.3 and self.top.sample(body.distance, path).min() < 0.012)
+            if moved or (unsure and cv2.countNonZero(uncovered & grow(body.mask, 2))) or body.lost:
+                registration = registration or Registration(self.top, view)
+                self._follow(body, registration, path[-1] - path[0], (expected or {}).get(body))
+                stirred.append(body)
+            else:
+                body.hidden_share = cv2.countNonZero(body.mask & view.hidden) / cv2.countNonZero(body.mask)
+        self._share_out(stirred, registration)
+
+    def _follow(self, body: Body, registration: Registration, push: Array, guess: Array | None) -> None:
+        shifts = _TRIES[:, :1] * push + _TRIES[:, 1:2] * (-push[1], push[0])
+        guess = np.zeros(3) if guess is None else guess
+        starts = body.poses_after(np.vstack([guess, np.c_[shifts, _TRIES[:, 2]]]))
+        body.accept(registration.fit(body.template, starts, starts[0], body.height_sigma_m))
+
+    def _share_out(self, stirred: list[Body], registration: Registration | None) -> None:
+        """Give each visible cell to the body that explains it, and make new bodies of the rest."""
+        view = self.view
+        drawn = {body: body.template.draw(body.pose) for body in stirred}
+        still = np.bitwise_or.reduce([0 * view.hidden, *(b.mask for b in self.bodies if b not in drawn)])
+        claimed = np.bitwise_or.reduce([still, *(mask for body, mask in drawn.items() if not body.lost)])
+        spare = view.visible & ~grow(claimed, 2)
+        for body in stirred:
+            if body.lost and registration is not None and self._search(body, registration, spare):
+                drawn[body] = body.template.draw(body.pose)
+
+        gaps = {body: distance_to(mask) for body, mask in drawn.items()}
+        nearest = np.minimum.reduce([distance_to(still), *gaps.values()]) if gaps else None
+        for body, gap in gaps.items():
+            own = view.visible * ((gap <= nearest) & (gap < 8)) | (drawn[body] & view.hidden)
+            parts = [part for part in pieces(own, MIN_CELLS // 2) if cv2.countNonZero(part & drawn[body])]
+            if parts:
+                body.set_mask(parts[0], view)
+                self._renew_if_stale(body)
+            elif body.marks:
+                body.lost = True
+            else:
+                self.bodies.remove(body)
+        known = np.bitwise_or.reduce([0 * view.hidden, *(body.mask for body in self.bodies)])
+        self._add_bodies(view.visible & ~grow(known, 2))
+
+    def _search(self, body: Body, registration: Registration, spare: Array) -> bool:
+        """Look for a lost body, at any angle, in the patches that nothing else explains."""
+        centres = [self.top.cells_plane[piece > 0].mean(0) for piece in pieces(spare)[:4]]
+        if not centres or body.fit is None:
+            return False
+        pivot = np.array([body.template.pivot.real, body.template.pivot.imag])
+        turns = body.pose[2] + np.linspace(-np.pi, np.pi, 36, endpoint=False)
+        starts = np.array([(*(centre - pivot), turn, body.pose[3]) for centre in centres for turn in turns])
+        fit = registration.fit(body.template, starts, body.pose, HEIGHT_SIGMA_M)
+        if fit.match < 0.7 or fit.cost > body.fit.cost:
+            return False
+        earlier = body.motion
+        body.accept(fit)
+        body.motion = body.motion + earlier
+        return True
+
+    def _renew_if_stale(self, body: Body) -> None:
+        assert body.fit is not None
+        stale = body.fit.misfit_m > RENEW_MISFIT_M or body.fit.match < 0.7
+        clearer = body.hidden_share < body.template.hidden_share - 0.02
+        if (clearer or (stale and body.hidden_share < 0.3)) and not (body.lost and body.marks):
+            body.renew(self.view)
+
+    def _add_bodies(self, mask: Array) -> None:
+        if cv2.countNonZero(mask) >= MIN_CELLS:
+            found = find_objects(mask, self.view.rgb)[: MAX_BODIES - len(self.bodies)]
+            self.bodies += [Body(self.top, self.view, part) for part in found]

@@ -1,0 +1,117 @@
+"""An object's look, remembered as an upright prism so that it can be found again after it turns.
+
+From an oblique camera an outline is the footprint smeared away from the camera by the object's
+height. The smear does not turn with the object, so a flat template stops matching. Here the
+footprint and the height are kept apart. Points of the plane are complex numbers, x + iy.
+"""
+
+import cv2
+import numpy as np
+
+from robotctl.arrays import Array
+from robotctl.perception.topview import PLANE_Z_M, TopView, View
+
+OUTLINE_POINTS = 48
+COLOUR_POINTS = 80
+HEIGHTS_M = np.arange(0.002, 0.031, 0.004)
+
+
+def as_complex(xy: Array) -> Array:
+    return xy[..., 0] + 1j * xy[..., 1]
+
+
+def as_xy(points: Array) -> Array:
+    return np.ascontiguousarray(points, np.complex128).view(np.float64).reshape(*np.shape(points), 2)
+
+
+class Template:
+    """Poses (..., 4) are a shift in x and y and a turn about `pivot`, since it was taken, and a height."""
+
+    def __init__(self, top: TopView, view: View, mask: Array, height_m: float | None = None) -> None:
+        self._top = top
+        eye = top.calibration.camera.eye_table
+        self._eye, self._eye_z_m = complex(*eye[:2]), float(eye[2])
+        cells = cv2.findNonZero(mask).reshape(-1, 2)
+        middle_plane = top.to_plane(cells.mean(0))
+        self.lean = top.lean(middle_plane)
+        self.pivot = complex(*middle_plane)
+        self.radius_m = float(np.sqrt(cells.var(0).sum())) * top.cell_m
+        self.hidden_share = float(view.hidden[cells[:, 1], cells[:, 0]].mean()) / 255
+        self.distance = top.signed_distance(mask)
+
+        # The ground under the object is where it could stand to its full height inside the outline.
+        seen = as_complex(top.to_plane(cells))
+        ground = self.locate(seen, 0.0)
+        fits = top.sample(self.distance, as_xy(self.appear(ground, HEIGHTS_M[:, None]))) < 0.3 * top.cell_m
+        fits = np.logical_and.accumulate(fits)
+        self.height_m = self._guess_height(fits.sum(1)) if height_m is None else height_m
+        roomy = max(1, int((fits.mean(1) > 0.35).sum()))
+        level = min(int(np.abs(HEIGHTS_M - self.height_m).argmin()), roomy - 1)
+        self._level_m = float(HEIGHTS_M[level])
+        standing = fits[level] if fits[level].any() else np.ones(len(cells), bool)
+        footprint = np.zeros_like(mask)
+        footprint[cells[standing, 1], cells[standing, 0]] = 255
+        contours = cv2.findContours(footprint, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+        self._contours = [self.locate(as_complex(top.to_plane(ring[:, 0])), 0.0) for ring in contours]
+
+        self._outline = _spread(np.concatenate(self._contours), OUTLINE_POINTS)
+        ends_m = np.array([[0.0], [self._level_m]])
+        foot, head = top.sample(self.distance, as_xy(self.appear(self._outline, ends_m)))
+        self.outline_offset_m = np.maximum(foot, head)
+        # Where the top edge set the footprint's edge, a taller object must have a smaller footprint.
+        self._retreat = np.clip(0.5 + (head - foot) / (1.2 * self._level_m), 0, 1) * complex(*self.lean)
+
+        lid = self.appear(ground[standing], self._level_m)
+        usable = top.sample(self.distance, as_xy(lid)) < -top.cell_m
+        usable &= top.sample(view.hidden, as_xy(lid)) == 0
+        self._lid = _spread(lid[usable] if usable.any() else lid, COLOUR_POINTS)
+        self.colours = top.sample(soften(view.rgb), as_xy(self._lid))
+
+    def appear(self, points_table: Array, z_m: Array | float) -> Array:
+        """Where points at a height appear in the plane."""
+        return self._eye + (points_table - self._eye) * ((self._eye_z_m - PLANE_Z_M) / (self._eye_z_m - z_m))
+
+    def locate(self, points_plane: Array, z_m: Array | float) -> Array:
+        """Where points seen in the plane really are, if they are at a height."""
+        return self._eye + (points_plane - self._eye) * ((self._eye_z_m - z_m) / (self._eye_z_m - PLANE_Z_M))
+
+    def carry(self, points_table: Array, poses: Array) -> Array:
+        """Move points (M,) with the object, giving (..., M)."""
+        shift = self.pivot + as_complex(poses)[..., None]
+        return (points_table - self.pivot) * np.exp(1j * poses[..., 2:3]) + shift
+
+    def outline_at(self, poses: Array) -> Array:
+        """Where the footprint's edge appears at the foot and at the top, (2, ..., M)."""
+        height_m = poses[..., 3:]
+        edge = self.carry(self._outline - self._retreat * (height_m - self._level_m), poses)
+        return np.stack([self.appear(edge, 0.0), self.appear(edge, height_m)])
+
+    def colours_at(self, poses: Array) -> Array:
+        """Where each of `colours` appears, (..., M)."""
+        return self.appear(self.carry(self.locate(self._lid, poses[..., 3:]), poses), poses[..., 3:])
+
+    def draw(self, pose: Array) -> Array:
+        """The object's mask at a pose."""
+        mask = np.zeros(self._top.shape, np.uint8)
+        for z_m in np.linspace(0, self._level_m, 4):
+            rings = [as_xy(self.appear(self.carry(ring, pose), z_m)) for ring in self._contours]
+            cv2.fillPoly(mask, [self._top.to_cells(ring).round().astype(np.int32) for ring in rings], (255,))
+        return mask
+
+    def _guess_height(self, footprints: Array) -> float:
+        """The greatest height whose smear the outline can hold everywhere.
+
+        Up to the true height, each step in height shaves the same area off the footprint. Past it,
+        corners run out and the steps get smaller.
+        """
+        shaved = -np.diff(footprints)
+        steady = np.logical_and.accumulate(shaved >= 0.9 * shaved[:2].mean())
+        return float(np.clip(HEIGHTS_M[steady.sum()], 0.010, 0.024))
+
+
+def soften(rgb: Array) -> Array:
+    return cv2.GaussianBlur(rgb, (3, 3), 0).astype(np.float32)
+
+
+def _spread(points: Array, count: int) -> Array:
+    return points[np.linspace(0, len(points) - 1, count).astype(int)]

@@ -1,0 +1,89 @@
+"""Frames resampled onto a level plane just above the table, where sliding objects keep their shape.
+
+"Plane" coordinates are the table-frame x and y at which a pixel's ray crosses that plane.
+"""
+
+import functools
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from robotctl.arrays import Array
+from robotctl.perception.calibration import Calibration
+from robotctl.perception.images import distance_to, foreground, grow
+from robotctl.robot.messages import Observation
+
+PLANE_Z_M = 0.01
+MARGIN_M = 0.07
+CELL_M = 0.002
+FAR_M = 0.5
+
+
+@dataclass(frozen=True)
+class View:
+    """One frame from above. Rows run along y and columns along x; masks are 0 or 255."""
+
+    rgb: Array
+    visible: Array
+    """Something other than the table or the arm."""
+    hidden: Array
+    """The arm, or else out of the camera's view."""
+
+
+class TopView:
+    def __init__(self, calibration: Calibration, cell_m: float) -> None:
+        self.calibration, self.cell_m = calibration, cell_m
+        self.origin_plane, high = calibration.workspace.bounds(MARGIN_M)
+        columns, rows = np.round((high - self.origin_plane) / cell_m).astype(int) + 1
+        self.shape = (int(rows), int(columns))
+        self.cells_plane = self.to_plane(np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1))
+        self._pixels = self.to_pixels(self.cells_plane).astype(np.float32)
+        self._unseen = np.where(calibration.camera.contains(self._pixels), 0, 255).astype(np.uint8)
+
+    def see(self, observation: Observation) -> View:
+        calibration = self.calibration
+        changed = foreground(observation.frame, calibration.background, calibration.threshold)
+        # Where the table shows, nothing is hidden, however generous the arm's mask is.
+        arm = calibration.hidden(observation.arm.tip_table) & grow(changed, 1)
+        hidden = cv2.threshold(self.warp(arm), 40, 255, cv2.THRESH_BINARY)[1] | self._unseen
+        visible = cv2.threshold(self.warp(changed), 127, 255, cv2.THRESH_BINARY)[1] & ~hidden
+        return View(self.warp(observation.frame), visible, hidden)
+
+    def warp(self, image: Array) -> Array:
+        return cv2.remap(image, self._pixels, np.empty(0), cv2.INTER_LINEAR)
+
+    def to_plane(self, cells: Array) -> Array:
+        return self.origin_plane + cells * self.cell_m
+
+    def to_cells(self, points_plane: Array) -> Array:
+        return (points_plane - self.origin_plane) / self.cell_m
+
+    def to_pixels(self, points_plane: Array) -> Array:
+        heights = np.full_like(points_plane[..., :1], PLANE_Z_M)
+        return self.calibration.camera.project(np.concatenate([points_plane, heights], -1))
+
+    def from_pixels(self, pixels: Array) -> Array:
+        return self.calibration.camera.ray_at(pixels, PLANE_Z_M)
+
+    def lean(self, points_plane: Array) -> Array:
+        """How far, and which way, a point here appears to shift for each metre that it rises."""
+        eye = self.calibration.camera.eye_table
+        return (points_plane - eye[:2]) / (eye[2] - PLANE_Z_M)
+
+    def sample(self, field: Array, points_plane: Array) -> Array:
+        """Interpolate a top-view image at points (..., 2). Past its edge, the edge's values go on."""
+        cells = self.to_cells(points_plane).astype(np.float32).reshape(1, -1, 2)
+        values = cv2.remap(field, cells, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        return values.reshape(points_plane.shape[:-1] + field.shape[2:])
+
+    def signed_distance(self, mask: Array) -> Array:
+        """Metres to the mask's outline: positive outside it, negative inside."""
+        outside, inside = distance_to(mask), distance_to(mask == 0)
+        limit = FAR_M / self.cell_m
+        return (np.clip(outside - 0.5, 0, limit) - np.clip(inside - 0.5, 0, limit)) * np.float32(self.cell_m)
+
+
+@functools.lru_cache(maxsize=8)
+def top_view(calibration: Calibration, cell_m: float = CELL_M) -> TopView:
+    return TopView(calibration, cell_m)

@@ -1,0 +1,1 @@
+"""The robot interface, rig files and the safety envelope."""

@@ -1,0 +1,67 @@
+"""What a package implements to add an arm, under the entry-point group `robotctl.robots`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from robotctl.arrays import Array
+from robotctl.errors import CommandError
+from robotctl.robot.clock import Clock
+from robotctl.robot.messages import ArmState
+
+if TYPE_CHECKING:
+    from robotctl.robot.rig import Rig
+
+SceneKind = Literal["empty", "play", "test"]
+"""No objects, objects to train on, or objects that training never sees."""
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    lift: bool = True
+    joints: bool = True
+    contact: bool = True
+    simulated: bool = False
+    """A simulated robot runs on virtual time, lays out scenes, and can exist many times over."""
+
+
+class Driver(ABC):
+    """Follows setpoints and takes pictures. Paths, limits and guards are the `Robot`'s job.
+
+    The constructor must not move the arm. Calls never overlap.
+    """
+
+    capabilities: ClassVar[Capabilities] = Capabilities()
+    rig_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """Values, by table, for what a rig file leaves out."""
+    tick_s: float = 0.01
+    """Time between setpoints."""
+
+    def __init__(self, rig: "Rig", clock: Clock) -> None:
+        self.rig, self.clock = rig, clock
+
+    @abstractmethod
+    def read(self) -> ArmState: ...
+
+    @abstractmethod
+    def servo(self, tip_table: Array) -> float:
+        """Head for a nearby tip position, tool down. Return the force on the tool in newtons, or 0."""
+
+    @abstractmethod
+    def hold(self) -> None:
+        """Stop where the arm is."""
+
+    @abstractmethod
+    def at_rest(self) -> bool: ...
+
+    @abstractmethod
+    def capture(self) -> tuple[Array, float]:
+        """An RGB frame exposed after this call began, and its time on the clock."""
+
+    def new_scene(self, seed: int, kind: SceneKind) -> None:
+        """Simulators only: lay out a scene that depends on nothing but the rig and the arguments."""
+        raise CommandError("Only a simulated robot can lay out a scene; place the objects by hand.")
+
+    @abstractmethod
+    def close(self) -> None: ...

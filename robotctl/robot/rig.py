@@ -1,0 +1,164 @@
+"""Rig files: validated TOML that says which robot, where it may go and how fast."""
+
+import math
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, model_validator
+
+from robotctl.arrays import Array
+from robotctl.errors import RigError, explain
+from robotctl.plugins import load_plugin
+
+MAX_RIG_BYTES = 65_536
+
+Number = Annotated[float, Strict()]
+Coordinate = Annotated[Number, Field(ge=-2, le=2)]
+Lowered = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+
+
+class Settings(BaseModel):
+    """A frozen table that refuses unknown keys, NaN and infinity."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+
+class Workspace(Settings):
+    """The flat area where objects belong, and how far the tool may ride up the rim around it."""
+
+    x_m: tuple[Coordinate, Coordinate]
+    y_m: tuple[Coordinate, Coordinate]
+    rim_reach_m: Number = Field(0.0, ge=0, le=0.06)
+    rim_slope_deg: Number = Field(0.0, ge=0, le=40)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not all(0.1 <= high - low <= 1.0 for low, high in (self.x_m, self.y_m)):
+            raise ValueError("x_m and y_m are [low, high] in metres, from 0.1 to 1 m apart")
+        return self
+
+    def bounds(self, margin_m: float = 0.0) -> tuple[Array, Array]:
+        """The low and high corners of the flat area, grown by a margin."""
+        low, high = np.array([self.x_m, self.y_m]).T
+        return low - margin_m, high + margin_m
+
+    @property
+    def reach(self) -> tuple[Array, Array]:
+        """The low and high corners of where the tool may go."""
+        return self.bounds(self.rim_reach_m)
+
+    def overhang(self, xy_table: Array) -> Array:
+        """How far points (..., 2) lie outside the flat area. Negative inside."""
+        low, high = self.bounds()
+        return np.maximum(low - xy_table, xy_table - high).max(-1)
+
+
+class Tool(Settings):
+    radius_m: Number = Field(0.007, ge=0.002, le=0.03)
+    length_m: Number = Field(0.18, ge=0.05, le=0.4)
+    push_height_m: Number = Field(0.004, ge=0.002, le=0.05)
+    travel_height_m: Number = Field(0.12, ge=0.03, le=0.4)
+
+
+class Limits(Settings):
+    step_m: Number = Field(0.025, ge=0.005, le=0.025)
+    push_speed_m_s: Number = Field(0.05, ge=0.005, le=0.25)
+    travel_speed_m_s: Number = Field(0.1, ge=0.005, le=0.5)
+    landing_speed_m_s: Number = Field(0.03, ge=0.005, le=0.15)
+    acceleration_m_s2: Number = Field(1.0, ge=0.05, le=5)
+    contact_force_n: Number = Field(5.0, ge=0.5)
+    force_n: Number = Field(30.0, le=100)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.contact_force_n > self.force_n / 2:
+            raise ValueError("contact_force_n must be at most half of force_n")
+        return self
+
+
+class Rig(Settings):
+    format_version: Literal[1] = 1
+    driver: str
+    workspace: Workspace
+    tool: Tool = Tool()
+    limits: Limits = Limits()
+    options: dict[str, Any] = {}
+    """The table named after the driver, which the driver validates."""
+    path: Path | None = Field(None, exclude=True)
+    """The file that this was read from."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        highest_m = float(self.push_height(self.workspace.reach[0]))
+        if self.tool.travel_height_m < highest_m + 0.02:
+            raise ValueError(f"tool.travel_height_m must be at least {highest_m + 0.02:.3f}, to clear pushing")
+        return self
+
+    def push_height(self, xy_table: Array) -> Array:
+        """The tip's height while it pushes at (..., 2): constant on the flat, rising with the rim."""
+        climb_m = np.maximum(self.workspace.overhang(xy_table) + self.tool.radius_m, 0.0)
+        return self.tool.push_height_m + climb_m * math.tan(math.radians(self.workspace.rim_slope_deg))
+
+    def is_lowered(self, tip_table: Array) -> bool:
+        return bool(tip_table[2] < self.push_height(tip_table[:2]) + 0.01)
+
+    def driver_options(self, schema: type[SettingsT]) -> SettingsT:
+        """The driver's own table, validated."""
+        try:
+            return schema.model_validate(self.options)
+        except ValidationError as error:
+            raise RigError(f"Fix rig {self.path or self.driver}: {explain(error, self.driver)}.") from None
+
+    def with_options(self, **options: Any) -> Self:
+        return self.model_copy(update={"options": {**self.options, **options}})
+
+
+RigSource = Rig | Path | str
+
+
+def load_rig(source: RigSource = "sim") -> Rig:
+    """Read a rig file. The name `sim` stands for the default simulated rig."""
+    if isinstance(source, Rig):
+        return source
+    if str(source).strip().lower() == "sim":
+        return _validate({"driver": "sim"}, None)
+    if "://" in str(source):
+        raise RigError(f"This version cannot reach a robot at {source}; give 'sim' or a rig file.")
+    path = Path(source).expanduser()
+    if not path.is_file():
+        raise RigError(f"There is no rig file {path}; give 'sim' or the path of a TOML rig file.")
+    if path.stat().st_size > MAX_RIG_BYTES:
+        raise RigError(f"{path} is larger than {MAX_RIG_BYTES:,} bytes; give a TOML rig file.")
+    try:
+        return _validate(_lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig"))), path.resolve())
+    except UnicodeDecodeError:
+        raise RigError(f"Rig {path} is not UTF-8 text; save it as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise RigError(f"Fix rig {path}: {explain(error)}.") from None
+
+
+def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
+    lowered = {k.lower(): _lower_keys(v) if isinstance(v, dict) else v for k, v in table.items()}
+    if len(lowered) < len(table):
+        raise ValueError(f"two of the keys {', '.join(table)} differ only in letter case")
+    return lowered
+
+
+def _validate(document: dict[str, Any], path: Path | None) -> Rig:
+    if document.get("format_version", 1) != 1:
+        raise ValueError(f"format_version is {document['format_version']!r}; this robotctl reads version 1")
+    if not isinstance(document.get("driver"), str):
+        raise ValueError('driver is missing; start the file with a line such as driver = "sim"')
+    for reserved in document.keys() & {"options", "path"}:
+        raise ValueError(f"{reserved}: unknown key")
+    name = document["driver"].strip().lower()
+    for table, defaults in load_plugin("robots", name).rig_defaults.items():
+        if isinstance(given := document.get(table, {}), dict):
+            document[table] = {**defaults, **given}
+    options = document.pop(name, {})
+    return Rig.model_validate({**document, "driver": name, "options": options, "path": path})

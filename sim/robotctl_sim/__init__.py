@@ -1,0 +1,1 @@
+"""PyBullet rigs, objects, and the benchmark with its judge."""

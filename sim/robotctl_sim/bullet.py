@@ -1,0 +1,61 @@
+"""A PyBullet connection that keeps its chatter to itself."""
+
+import ctypes
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pybullet_data
+
+_LIBC = ctypes.CDLL(None)
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """Discard what C code prints. PyBullet prints while it starts and while it loads files."""
+    sys.stdout.flush()
+    _LIBC.fflush(None)
+    saved = [os.dup(1), os.dup(2)]
+    with Path(os.devnull).open("wb") as sink:
+        os.dup2(sink.fileno(), 1)
+        os.dup2(sink.fileno(), 2)
+    try:
+        yield
+    finally:
+        _LIBC.fflush(None)
+        for stream, copy in enumerate(saved, start=1):
+            os.dup2(copy, stream)
+            os.close(copy)
+
+
+with quiet():
+    import pybullet
+
+DATA = Path(pybullet_data.getDataPath())
+
+
+class Bullet:
+    """The `pybullet` module, bound to a headless world of its own."""
+
+    def __init__(self) -> None:
+        with quiet():
+            self._id = pybullet.connect(pybullet.DIRECT)
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(pybullet, name)
+        if callable(value) and not isinstance(value, type):
+            value = functools.partial(value, physicsClientId=self._id)
+        setattr(self, name, value)
+        return value
+
+    def load(self, urdf: Path, **arguments: Any) -> int:
+        with quiet():
+            return self.loadURDF(str(urdf), **arguments)
+
+    def close(self) -> None:
+        with quiet():
+            self.disconnect()

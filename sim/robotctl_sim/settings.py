@@ -1,0 +1,40 @@
+"""The `[sim]` table of a rig file."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, StrictInt
+
+from robotctl.robot.rig import Lowered, Number, Settings
+
+
+class CameraSettings(Settings):
+    """A pinhole camera aimed at the middle of the workspace."""
+
+    width_px: StrictInt = Field(256, ge=96, le=1920)
+    height_px: StrictInt = Field(256, ge=96, le=1920)
+    distance_m: Number = Field(0.85, ge=0.5, le=2)
+    elevation_deg: Number = Field(52.0, ge=41, le=70)
+    azimuth_deg: Number = Field(0.0, ge=-360, le=360)
+    """0 faces the arm from across the table; positive walks anticlockwise, seen from above."""
+    vertical_fov_deg: Number = Field(31.0, ge=10, le=90)
+
+
+class PhysicsSettings(Settings):
+    substeps: StrictInt = Field(1, ge=1, le=32)
+    """Physics steps in each tick of 1/120 s."""
+    solver_iterations: StrictInt = Field(20, ge=10, le=500)
+    skip_free_flight: bool = True
+    """Skip the dynamics while every object rests and the tool is above them all."""
+
+
+class SimSettings(Settings):
+    arm: Annotated[Literal["xarm6", "panda", "iiwa"], Lowered] = "xarm6"
+    objects: Annotated[
+        tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+    ] = Field(("flat", "blobs"), min_length=1)
+    """Names of object sets, or folders of meshes. Each object comes from one of them at random."""
+    object_count: StrictInt = Field(3, ge=1, le=8)
+    friction: Number = Field(0.5, ge=0.05, le=1.5)
+    """Between objects and the table."""
+    camera: CameraSettings = CameraSettings()
+    physics: PhysicsSettings = PhysicsSettings()

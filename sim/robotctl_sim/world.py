@@ -1,0 +1,217 @@
+"""The physical world: an arm under joint control, a table, and the objects on it."""
+
+import functools
+import math
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from robotctl.arrays import Array
+from robotctl.errors import RigError
+from robotctl.robot.driver import SceneKind
+from robotctl.robot.rig import Rig, Tool
+from robotctl_sim.arms import ARMS, arm_urdf, moving_joints
+from robotctl_sim.bullet import Bullet, quiet
+from robotctl_sim.camera import SimCamera
+from robotctl_sim.kinematics import Kinematics
+from robotctl_sim.objects.sets import Item, object_set
+from robotctl_sim.settings import SimSettings
+from robotctl_sim.table import add_scenery, add_table
+
+TICK_S = 1 / 120
+ROD_FRICTION = 0.3
+ROD_STIFFNESS_N_M = 3000.0
+"""The give of the rod and the joints together, which lets force build up over several ticks."""
+OBJECT_GAP_M = 0.01
+REST_SPEED_M_S, REST_SPIN_RAD_S = 0.003, 0.15
+
+
+@functools.lru_cache(maxsize=8)
+def _kinematics(arm: str, tool: Tool, low_base: tuple[float, ...], high_base: tuple[float, ...]) -> Kinematics:
+    bullet = Bullet()
+    try:
+        body = bullet.load(arm_urdf(arm, tool, solid=False), useFixedBase=True)
+        posture_rad = np.array(ARMS[arm].posture_rad, float)
+        return Kinematics(bullet, body, posture_rad, np.array(low_base), np.array(high_base))
+    finally:
+        bullet.close()
+
+
+class World:
+    """`solid_arm` gives every link a shape for the judge to test. The physics ignores them anyway."""
+
+    def __init__(self, rig: Rig, solid_arm: bool = False) -> None:
+        self.rig, self.settings = rig, rig.driver_options(SimSettings)
+        low, high = rig.workspace.reach
+        middle = np.array([*(low + high) / 2, 0.0])
+        model = ARMS[self.settings.arm]
+        self.base_table = middle + np.array([-model.setback_m, 0, model.pedestal_m])
+        self.home_table = np.array([low[0], middle[1], rig.tool.travel_height_m])
+        box = np.array([[*low - 0.003, 0.0], [*high + 0.003, rig.tool.travel_height_m + 0.003]])
+        self.kinematics = _kinematics(self.settings.arm, rig.tool, *map(tuple, box - self.base_table))
+        self.camera = SimCamera(self.settings.camera, middle + np.array([0, 0, 0.02]))
+        self._urdf = arm_urdf(self.settings.arm, rig.tool, solid_arm)
+        relative_to = rig.path.parent if rig.path else Path.cwd()
+        self._object_set = functools.cache(functools.partial(object_set, relative_to=relative_to))
+        self._scratch = tempfile.TemporaryDirectory(prefix="robotctl-")
+        self.bullet = Bullet()
+        add_scenery(self.bullet, rig.workspace, Path(self._scratch.name))
+        self._backdrop = self.camera.draw(self.bullet)
+        self.reset(np.random.default_rng(0), "empty")
+
+    def reset(self, rng: np.random.Generator, kind: SceneKind) -> None:
+        """Rebuild everything, since a world that is only restored remembers its past."""
+        count = 0 if kind == "empty" else self.settings.object_count
+        names = [self.settings.objects[i] for i in rng.integers(len(self.settings.objects), size=count)]
+        sets = [self._object_set(name, kind == "play") for name in names]
+        items = [draw(rng, Path(self._scratch.name) / f"object{i}") for i, draw in enumerate(sets)]
+        bullet, physics = self.bullet, self.settings.physics
+        with quiet():
+            bullet.resetSimulation()
+        bullet.setGravity(0, 0, -9.81)
+        bullet.setPhysicsEngineParameter(
+            fixedTimeStep=TICK_S / physics.substeps,
+            numSolverIterations=physics.solver_iterations,
+            deterministicOverlappingPairs=1,
+            enableFileCaching=0,
+        )
+        self.table = add_table(bullet, self.rig.workspace, self.settings.friction)
+        self.objects = {self._add_object(item, rng, slot): item for slot, item in enumerate(items)}
+        self._scatter(rng)
+        self._add_arm()
+
+    def drive(self, tip_table: Array) -> float:
+        """Run one tick towards a tip position, and return the force on the rod."""
+        if tip_table[2] > self._ceiling_m and self._tip_table[2] > self._ceiling_m:
+            self._tip_table, self._arm_is_behind = tip_table, True
+            return 0.0
+        self.sync_arm()
+        bullet, substeps = self.bullet, self.settings.physics.substeps
+        for left in reversed(range(substeps)):
+            tip = tip_table + (self._tip_table - tip_table) * (left / substeps) if left else tip_table
+            self._command(self.kinematics.joints(tip - self.base_table).tolist())
+            bullet.stepSimulation()
+        rising = tip_table[2] > self._tip_table[2]
+        self._tip_table, self._ceiling_m = tip_table, math.inf
+        if rising:
+            self._find_ceiling()
+        return sum(contact[9] for contact in bullet.getContactPoints(self.arm))
+
+    def hold(self) -> None:
+        self.sync_arm()
+        self._tip_table = np.array(self.rod_pose()[0])
+        self._command(self.joints_rad().tolist())
+
+    def sync_arm(self) -> None:
+        """Put the arm where a skipped flight has taken it."""
+        if self._arm_is_behind:
+            joints_rad = self.kinematics.joints(self._tip_table - self.base_table)
+            self.bullet.resetJointStatesMultiDof(
+                self.arm, self.joints, joints_rad[:, None].tolist(), [[0.0]] * len(self.joints)
+            )
+            self._command(joints_rad.tolist())
+            self._arm_is_behind = False
+
+    def rod_pose(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        self.sync_arm()
+        return self.bullet.getLinkState(self.arm, self.rod, computeForwardKinematics=1)[4:6]
+
+    def joints_rad(self) -> Array:
+        self.sync_arm()
+        return np.array([state[0] for state in self.bullet.getJointStates(self.arm, self.joints)])
+
+    def objects_rest(self, strictness: float = 1.0) -> bool:
+        return all(
+            math.hypot(*speed) * strictness < REST_SPEED_M_S and math.hypot(*spin) * strictness < REST_SPIN_RAD_S
+            for speed, spin in map(self.bullet.getBaseVelocity, self.objects)
+        )
+
+    def settle(self, timeout_s: float, strictness: float = 1.0) -> None:
+        """Let time pass until the objects have rested for a few ticks."""
+        calm = 0
+        for _ in range(round(timeout_s / TICK_S / 4)):
+            for _ in range(4 * self.settings.physics.substeps):
+                self.bullet.stepSimulation()
+            calm = calm + 1 if self.objects_rest(strictness) else 0
+            if calm == 2:
+                return
+
+    def draw(self) -> Array:
+        self.sync_arm()
+        return self.camera.draw(self.bullet, self._backdrop)
+
+    def close(self) -> None:
+        self.bullet.close()
+        self._scratch.cleanup()
+
+    def _command(self, joints_rad: list[float]) -> None:
+        self.bullet.setJointMotorControlArray(
+            self.arm,
+            self.joints,
+            self.bullet.POSITION_CONTROL,
+            joints_rad,
+            forces=self._torques_n_m,
+            positionGains=self._gains,
+        )
+
+    def _find_ceiling(self) -> None:
+        """Note the height above which the tool can touch nothing, if nothing is moving."""
+        if self.settings.physics.skip_free_flight and self.objects_rest():
+            rim_m = float(self.rig.push_height(self.rig.workspace.reach[0]))
+            self._ceiling_m = max([rim_m, *(self.bullet.getAABB(body)[1][2] for body in self.objects)]) + 0.002
+
+    def _add_arm(self) -> None:
+        bullet = self.bullet
+        self.arm = bullet.load(
+            self._urdf, basePosition=self.base_table, useFixedBase=True, flags=bullet.URDF_USE_INERTIA_FROM_FILE
+        )
+        self.joints, self.rod = moving_joints(bullet, self.arm), bullet.getNumJoints(self.arm) - 1
+        self._torques_n_m = [bullet.getJointInfo(self.arm, joint)[10] * 3 for joint in self.joints]
+        self._gains = [1.0] * len(self.joints)
+        for link in range(-1, self.rod):
+            bullet.setCollisionFilterGroupMask(self.arm, link, 0, 0)
+        bullet.changeDynamics(
+            self.arm, self.rod, lateralFriction=ROD_FRICTION, contactStiffness=ROD_STIFFNESS_N_M, contactDamping=5
+        )
+        self._tip_table, self._arm_is_behind, self._ceiling_m = self.home_table, True, math.inf
+        self.sync_arm()
+        self._find_ceiling()
+
+    def _add_object(self, item: Item, rng: np.random.Generator, slot: int) -> int:
+        """Load an object just above the table, away from the workspace and from the others."""
+        bullet = self.bullet
+        quaternion = bullet.getQuaternionFromEuler([*item.tilt_rad, rng.uniform(-math.pi, math.pi)])
+        body = bullet.load(
+            item.urdf, baseOrientation=quaternion, globalScaling=item.scale, useMaximalCoordinates=True
+        )
+        bullet.changeDynamics(body, -1, lateralFriction=1.0, rollingFriction=0.0, spinningFriction=0.0)
+        if item.mass_kg is not None:
+            bullet.changeDynamics(body, -1, mass=item.mass_kg)
+        xy = np.mean(self.rig.workspace.bounds(), axis=0) + (0.3 * (slot % 4) - 0.45, 0.8 - 1.6 * (slot // 4))
+        quaternion = bullet.getBasePositionAndOrientation(body)[1]
+        bullet.resetBasePositionAndOrientation(body, [*xy, 0.3], quaternion)
+        gap_m = min(point[8] for point in bullet.getClosestPoints(body, self.table[0], 1.0))
+        bullet.resetBasePositionAndOrientation(body, [*xy, 0.3 - gap_m], quaternion)
+        return body
+
+    def _scatter(self, rng: np.random.Generator) -> None:
+        """Let the objects find a way to lie, then spread them over the flat without touching."""
+        bullet = self.bullet
+        self.settle(2.0)
+        low, high = self.rig.workspace.bounds()
+        poses = {body: bullet.getBasePositionAndOrientation(body) for body in self.objects}
+        boxes = {body: np.array(bullet.getAABB(body))[:, :2] - poses[body][0][:2] for body in self.objects}
+        for _ in range(100):
+            placed: list[int] = []
+            for body, (position, quaternion) in poses.items():
+                first, last = low - boxes[body][0], high - boxes[body][1]
+                for xy in first + rng.random((20, 2)) * (last - first):
+                    bullet.resetBasePositionAndOrientation(body, [*xy, position[2]], quaternion)
+                    if not any(bullet.getClosestPoints(body, other, OBJECT_GAP_M) for other in placed):
+                        placed.append(body)
+                        break
+            if len(placed) == len(poses):
+                self.settle(1.0)
+                return
+        raise RigError(f"{len(poses)} of these objects do not fit in the workspace; lower sim.object_count.")
