@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from robotctl.errors import DataError
+from robotctl.errors import DataError, RobotctlError
 
 
 def publish(path: Path, content: bytes) -> None:
@@ -28,6 +28,12 @@ def publish(path: Path, content: bytes) -> None:
         os.fsync(folder)
     finally:
         os.close(folder)
+
+
+def check_suffix(path: Path, suffix: str) -> None:
+    """Refuse an output name of another kind, which might belong to a file worth keeping."""
+    if path.suffix.lower() != suffix or path.is_dir():
+        raise RobotctlError(f"Cannot write {path}; give a file name that ends in {suffix}.")
 
 
 @contextmanager

@@ -38,7 +38,7 @@ class _Run:
     actions: int
 
 
-def collect(
+def collect_episodes(
     out: Path | str,
     episodes: int,
     robot: RigSource = "sim",

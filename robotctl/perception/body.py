@@ -1,6 +1,7 @@
 """One object as the tracker remembers it, and the points that users have marked on it."""
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -82,6 +83,19 @@ class Body:
         inside = np.logical_and.accumulate(self._top.sample(self.distance, below) < 0)
         self.marks.append(Mark(self, point_plane, float(heights_m[max(inside.sum() - 1, 0)])))
         return self.marks[-1]
+
+
+class Spot(Protocol):
+    """A point on a body, as predictors need it."""
+
+    @property
+    def body(self) -> Body: ...
+
+    @property
+    def point_plane(self) -> Array: ...
+
+    @property
+    def height_m(self) -> float: ...
 
 
 @dataclass(eq=False)

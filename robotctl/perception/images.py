@@ -29,6 +29,11 @@ def foreground(frame: Array, background: Array, threshold: float) -> Array:
     return differs(frame, cv2.convertScaleAbs(background, alpha=float(gain)), threshold)
 
 
+def interpolate(image: Array, pixels: Array) -> Array:
+    """An image's values at float32 pixels (rows, columns, 2)."""
+    return cv2.remap(image, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+
+
 def grow(mask: Array, cells: int) -> Array:
     return cv2.dilate(mask, np.ones((2 * cells + 1,) * 2, np.uint8))
 

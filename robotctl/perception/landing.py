@@ -24,3 +24,9 @@ class LandingMap:
         raised = points_table + OVERHANG_M * self._top.lean(points_table)
         gap_m = self._top.sample(self._distance_m, np.stack([points_table, raised])) - calibration.tool.radius_m
         return (gap_m[0] > MARGIN_M) & (gap_m[1] > 0) & ((low <= points_table) & (points_table <= high)).all(-1)
+
+    def around(self, distance_m: Array) -> Array:
+        """The allowed spots (S, 2) that are closest to a body, given the distance to it over the top view."""
+        nearest_m = self._top.calibration.tool.radius_m + MARGIN_M
+        spots = self._top.cells_plane[(nearest_m < distance_m) & (distance_m < nearest_m + 0.008)]
+        return spots[self.allows(spots)] if len(spots) else spots

@@ -16,6 +16,7 @@ from robotctl.perception.registration import Registration
 from robotctl.perception.segmentation import MIN_CELLS, find_objects, pieces
 from robotctl.perception.topview import View, top_view
 from robotctl.robot.messages import Observation
+from robotctl.robot.rig import is_lowered
 
 MAX_BODIES = 32
 RENEW_MISFIT_M = 0.0011
@@ -32,7 +33,6 @@ class Scene:
         self.observations = deque([observation], maxlen=4)
         self.view = self.top.see(observation)
         self.bodies: list[Body] = []
-        self.marks: list[Mark] = []
         self.unseen = self.view.hidden
         """Top-view cells that the arm has hidden in every frame so far."""
         self._add_bodies(self.view.visible)
@@ -42,8 +42,14 @@ class Scene:
         return self.observations[-1].arm.tip_table
 
     @property
-    def marks_plane(self) -> Array:
-        return np.reshape([mark.point_plane for mark in self.marks], (-1, 2))
+    def tool_is_lowered(self) -> bool:
+        return is_lowered(self.calibration.workspace, self.calibration.tool, self.tip_table)
+
+    def object_pixels(self) -> list[tuple[int, int]]:
+        """For each body, the pixel (u, v) that is deepest inside it."""
+        cells = [np.unravel_index(body.distance.argmin(), self.top.shape) for body in self.bodies]
+        pixels = [self.top.to_pixels(self.top.cells_plane[cell]) for cell in cells]
+        return sorted((round(u), round(v)) for u, v in pixels)
 
     def body_at(self, point_plane: Array) -> Body | None:
         gaps_m = [float(self.top.sample(body.distance, point_plane)) for body in self.bodies]
@@ -53,8 +59,7 @@ class Scene:
         """Follow a point of a body from now on."""
         if body.pose[:3].any():
             body.renew(self.view)
-        self.marks.append(body.mark(point_plane))
-        return self.marks[-1]
+        return body.mark(point_plane)
 
     def landing_map(self) -> LandingMap:
         occupied = np.bitwise_or.reduce([self.view.visible, self.unseen, *(body.mask for body in self.bodies)])
@@ -62,13 +67,13 @@ class Scene:
 
     def update(self, observation: Observation, expected: Mapping[Body, Array] | None = None) -> None:
         """Take in the next frame. `expected` holds a model's guess at each body's `motion`."""
-        before, start = self.view, self.tip_table
+        before, start, was_lowered = self.view, self.tip_table, self.tool_is_lowered
         self.observations.append(observation)
         self.view = view = self.top.see(observation)
         self.unseen = self.unseen & view.hidden
         changed = differs(view.rgb, before.rgb, 1.5 * self.calibration.threshold) & ~(view.hidden | before.hidden)
         uncovered = before.hidden & ~view.hidden
-        slid = norm(self.tip_table[:2] - start[:2]) < 0.03 and max(start[2], self.tip_table[2]) < 0.05
+        slid = norm(self.tip_table[:2] - start[:2]) < 0.03 and was_lowered and self.tool_is_lowered
         path = np.linspace(start[:2], self.tip_table[:2], 4) if slid else self.tip_table[None, :2]
 
         registration, stirred = None, []

@@ -13,6 +13,7 @@ from robotctl.perception.topview import PLANE_Z_M, TopView, View
 
 OUTLINE_POINTS = 48
 COLOUR_POINTS = 80
+USUAL_HEIGHT_M = 0.022
 HEIGHTS_M = np.arange(0.002, 0.031, 0.004)
 
 
@@ -44,7 +45,7 @@ class Template:
         ground = self.locate(seen, 0.0)
         fits = top.sample(self.distance, as_xy(self.appear(ground, HEIGHTS_M[:, None]))) < 0.3 * top.cell_m
         fits = np.logical_and.accumulate(fits)
-        self.height_m = self._guess_height(fits.sum(1)) if height_m is None else height_m
+        self.height_m = USUAL_HEIGHT_M if height_m is None else height_m
         roomy = max(1, int((fits.mean(1) > 0.35).sum()))
         level = min(int(np.abs(HEIGHTS_M - self.height_m).argmin()), roomy - 1)
         self._level_m = float(HEIGHTS_M[level])
@@ -97,16 +98,6 @@ class Template:
             rings = [as_xy(self.appear(self.carry(ring, pose), z_m)) for ring in self._contours]
             cv2.fillPoly(mask, [self._top.to_cells(ring).round().astype(np.int32) for ring in rings], (255,))
         return mask
-
-    def _guess_height(self, footprints: Array) -> float:
-        """The greatest height whose smear the outline can hold everywhere.
-
-        Up to the true height, each step in height shaves the same area off the footprint. Past it,
-        corners run out and the steps get smaller.
-        """
-        shaved = -np.diff(footprints)
-        steady = np.logical_and.accumulate(shaved >= 0.9 * shaved[:2].mean())
-        return float(np.clip(HEIGHTS_M[steady.sum()], 0.010, 0.024))
 
 
 def soften(rgb: Array) -> Array:

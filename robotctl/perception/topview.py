@@ -11,7 +11,7 @@ import numpy as np
 
 from robotctl.arrays import Array
 from robotctl.perception.calibration import Calibration
-from robotctl.perception.images import distance_to, foreground, grow
+from robotctl.perception.images import distance_to, foreground, grow, interpolate
 from robotctl.robot.messages import Observation
 
 PLANE_Z_M = 0.01
@@ -51,13 +51,16 @@ class TopView:
         return View(self.warp(observation.frame), visible, hidden)
 
     def warp(self, image: Array) -> Array:
-        return cv2.remap(image, self._pixels, np.empty(0), cv2.INTER_LINEAR)
+        return interpolate(image, self._pixels)
 
     def to_plane(self, cells: Array) -> Array:
         return self.origin_plane + cells * self.cell_m
 
     def to_cells(self, points_plane: Array) -> Array:
         return (points_plane - self.origin_plane) / self.cell_m
+
+    def covers(self, point_plane: Array) -> bool:
+        return bool(self.calibration.workspace.overhang(point_plane) < MARGIN_M)
 
     def to_pixels(self, points_plane: Array) -> Array:
         heights = np.full_like(points_plane[..., :1], PLANE_Z_M)
@@ -73,8 +76,9 @@ class TopView:
 
     def sample(self, field: Array, points_plane: Array) -> Array:
         """Interpolate a top-view image at points (..., 2). Past its edge, the edge's values go on."""
-        cells = self.to_cells(points_plane).astype(np.float32).reshape(1, -1, 2)
-        values = cv2.remap(field, cells, np.empty(0), cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+        cells = self.to_cells(points_plane).astype(np.float32)
+        cells = cells.reshape(-1, cells.shape[-2] if cells.ndim > 2 else 1, 2)
+        values = interpolate(field, cells)
         return values.reshape(points_plane.shape[:-1] + field.shape[2:])
 
     def signed_distance(self, mask: Array) -> Array:

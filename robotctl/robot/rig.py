@@ -1,6 +1,7 @@
 """Rig files: validated TOML that says which robot, where it may go and how fast."""
 
 import math
+import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -65,6 +66,16 @@ class Tool(Settings):
     travel_height_m: Number = Field(0.12, ge=0.03, le=0.4)
 
 
+def push_height(workspace: Workspace, tool: Tool, xy_table: Array) -> Array:
+    """The tip's height while it pushes at (..., 2): constant on the flat, rising with the rim."""
+    climb_m = np.maximum(workspace.overhang(xy_table) + tool.radius_m, 0.0)
+    return tool.push_height_m + climb_m * math.tan(math.radians(workspace.rim_slope_deg))
+
+
+def is_lowered(workspace: Workspace, tool: Tool, tip_table: Array) -> bool:
+    return bool(tip_table[2] < push_height(workspace, tool, tip_table[:2]) + 0.01)
+
+
 class Limits(Settings):
     step_m: Number = Field(0.025, ge=0.005, le=0.025)
     push_speed_m_s: Number = Field(0.05, ge=0.005, le=0.25)
@@ -100,12 +111,10 @@ class Rig(Settings):
         return self
 
     def push_height(self, xy_table: Array) -> Array:
-        """The tip's height while it pushes at (..., 2): constant on the flat, rising with the rim."""
-        climb_m = np.maximum(self.workspace.overhang(xy_table) + self.tool.radius_m, 0.0)
-        return self.tool.push_height_m + climb_m * math.tan(math.radians(self.workspace.rim_slope_deg))
+        return push_height(self.workspace, self.tool, xy_table)
 
     def is_lowered(self, tip_table: Array) -> bool:
-        return bool(tip_table[2] < self.push_height(tip_table[:2]) + 0.01)
+        return is_lowered(self.workspace, self.tool, tip_table)
 
     def driver_options(self, schema: type[SettingsT]) -> SettingsT:
         """The driver's own table, validated."""
@@ -116,6 +125,16 @@ class Rig(Settings):
 
     def with_options(self, **options: Any) -> Self:
         return self.model_copy(update={"options": {**self.options, **options}})
+
+    def with_objects(self, objects: Path | str | None) -> Self:
+        """A simulated rig with another object set, or with a folder named from the working directory."""
+        if objects is None:
+            return self
+        if not load_plugin("robots", self.driver).capabilities.simulated:
+            raise RigError("Only a simulated robot has object sets; leave out --objects.")
+        folder = Path(objects).expanduser()
+        is_folder = isinstance(objects, Path) or (os.sep in objects) or folder.is_dir()
+        return self.with_options(objects=str(folder.resolve()) if is_folder else objects)
 
 
 RigSource = Rig | Path | str

@@ -56,6 +56,14 @@ class Bullet:
         with quiet():
             return self.loadURDF(str(urdf), **arguments)
 
+    def load_solid(self, urdf: Path, **arguments: Any) -> int:
+        """Load a body whose faces make full contact at once.
+
+        By default contact points are gathered one a step and dropped after a millimetre of
+        sliding, so pushed objects rock. Maximal coordinates are faster but do not converge.
+        """
+        return self.load(urdf, flags=pybullet.URDF_INITIALIZE_SAT_FEATURES, **arguments)
+
     def close(self) -> None:
         with quiet():
             self.disconnect()

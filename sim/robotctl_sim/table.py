@@ -30,14 +30,13 @@ def _rim_faces(workspace: Workspace) -> list[Array]:
 def add_table(bullet: Bullet, workspace: Workspace, friction: float) -> list[int]:
     """Add the invisible solid table and rim, and return their bodies."""
     middle = np.mean(workspace.bounds(), axis=0)
-    top = bullet.createCollisionShape(bullet.GEOM_BOX, halfExtents=[1, 1, 0.05])
-    bodies = [bullet.createMultiBody(0, top, basePosition=[*middle, -0.05], useMaximalCoordinates=True)]
+    bodies = [bullet.load_solid(Path(__file__).with_name("table.urdf"), basePosition=[*middle, -0.05])]
     bullet.changeDynamics(bodies[0], -1, lateralFriction=friction)
     for face in _rim_faces(workspace) if workspace.rim_slope_deg > 0 else []:
         below = face * (1, 1, 0) - (0, 0, 0.02)
         # PyBullet pads convex hulls by a millimetre.
         wedge = bullet.createCollisionShape(bullet.GEOM_MESH, vertices=np.vstack([face, below]) - (0, 0, 0.001))
-        bodies.append(bullet.createMultiBody(0, wedge, useMaximalCoordinates=True))
+        bodies.append(bullet.createMultiBody(0, wedge))
         bullet.changeDynamics(bodies[-1], -1, lateralFriction=RIM_FRICTION)
     for body in bodies:
         bullet.changeVisualShape(body, -1, rgbaColor=[0, 0, 0, 0])

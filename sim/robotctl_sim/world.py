@@ -117,6 +117,11 @@ class World:
         self.sync_arm()
         return self.bullet.getLinkState(self.arm, self.rod, computeForwardKinematics=1)[4:6]
 
+    def pose(self, body: int) -> tuple[Array, Array]:
+        """An object's position, and its rotation matrix table-from-body."""
+        position, quaternion = self.bullet.getBasePositionAndOrientation(body)
+        return np.array(position), np.reshape(self.bullet.getMatrixFromQuaternion(quaternion), (3, 3))
+
     def joints_rad(self) -> Array:
         self.sync_arm()
         return np.array([state[0] for state in self.bullet.getJointStates(self.arm, self.joints)])
@@ -182,9 +187,7 @@ class World:
         """Load an object just above the table, away from the workspace and from the others."""
         bullet = self.bullet
         quaternion = bullet.getQuaternionFromEuler([*item.tilt_rad, rng.uniform(-math.pi, math.pi)])
-        body = bullet.load(
-            item.urdf, baseOrientation=quaternion, globalScaling=item.scale, useMaximalCoordinates=True
-        )
+        body = bullet.load_solid(item.urdf, baseOrientation=quaternion, globalScaling=item.scale)
         bullet.changeDynamics(body, -1, lateralFriction=1.0, rollingFriction=0.0, spinningFriction=0.0)
         if item.mass_kg is not None:
             bullet.changeDynamics(body, -1, mass=item.mass_kg)

@@ -1,0 +1,3 @@
+from robotctl.cli import main
+
+main()

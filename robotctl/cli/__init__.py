@@ -1,0 +1,40 @@
+"""The `robotctl` command. Each subcommand imports what it needs when it runs, so that help is instant."""
+
+import json
+import signal
+import sys
+
+import typer
+
+from robotctl.cli import driving, learning
+
+app = typer.Typer(
+    help="Push objects to goals with a robot arm, from camera pixels, with a model learned from its own play.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (driving.demo, driving.calibrate, driving.look, learning.collect, learning.train, driving.push):
+    app.command()(command)
+app.command("eval")(learning.evaluate)
+data = typer.Typer(help="Dataset tools.", no_args_is_help=True, rich_markup_mode=None)
+data.command()(learning.info)
+app.add_typer(data, name="data")
+
+
+def main() -> None:
+    from robotctl.errors import RobotctlError
+
+    # Unwinding, unlike dying on the spot, stops the arm.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) is signal.SIG_DFL:
+            signal.signal(ending, lambda number, frame: sys.exit(128 + number))
+    try:
+        app()
+    except (RobotctlError, OSError) as error:
+        message = f"{error}. Check the path, its permissions and the free space." if isinstance(error, OSError) else str(error)
+        print(f"Error: {message}", file=sys.stderr)
+        if "--json" in sys.argv:
+            print(json.dumps({"error": message}))
+        sys.exit(2)

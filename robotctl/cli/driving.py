@@ -1,0 +1,126 @@
+"""Commands that look through the camera and push."""
+
+import os
+import re
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Option
+
+import robotctl
+from robotctl.cli.options import Controller, Device, Json, Model, Objects, RobotOption, Seed, report
+
+
+def demo(
+    out: Annotated[Path, Option(help="The folder for demo.gif.")] = Path("robotctl-demo"),
+    seed: Seed = 1_000_000,
+    model: Model = None,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Push an unseen object to a goal in the simulator, and save an animation."""
+    result = robotctl.demo(out, seed=seed, model=model, device=device)
+    report(
+        as_json,
+        asdict(result),
+        f"Pushed an unseen {result.subject} to {result.error_mm:.1f} mm and {result.turn_error_deg:.0f}° "
+        f"from its goal in {result.actions} actions.\nAnimation: {result.animation}",
+    )
+    has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    if has_screen and sys.stdout.isatty() and not as_json:
+        typer.launch(str(result.animation))
+
+
+def calibrate(robot: RobotOption = "sim", as_json: Json = False) -> None:
+    """Learn the camera's view of the table and the arm. Clear the table first: the arm visits all of it."""
+    from robotctl.perception.calibrate import calibration_path
+
+    rig = robotctl.load_rig(robot)
+    calibration, path = robotctl.calibrate(rig, show_progress=True), calibration_path(rig)
+    if path is not None:
+        calibration.save(path)
+    saved = f"Saved {path}" if path else "Nothing was saved: the built-in rig calibrates itself for each run."
+    result = {"error_px": calibration.error_px, "calibration": path}
+    report(as_json, result, f"The camera model puts the tool within {calibration.error_px:.2f} px.\n{saved}")
+
+
+def look(
+    robot: RobotOption = "sim",
+    out: Annotated[Path, Option(help="The PNG file for the frame.")] = Path("view.png"),
+    objects: Objects = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+) -> None:
+    """Save the camera's view and list a pixel on each object, for `push`. The arm stays still."""
+    from robotctl.files import check_suffix, publish
+    from robotctl.perception.images import encode_png
+
+    check_suffix(out, ".png")
+    rig = robotctl.load_rig(robot).with_objects(objects)
+    calibration = robotctl.calibration_for(rig)
+    with robotctl.connect(rig, seed=seed) as opened:
+        observation = opened.observe()
+    publish(out, encode_png(observation.frame))
+    calibration.check_view(observation)
+    pixels = robotctl.Scene(calibration, observation).object_pixels()
+    listed = "  ".join(f"{u},{v}" for u, v in pixels) or "none"
+    report(as_json, {"image": out, "objects_px": pixels}, f"Saved {out}\nObjects at U,V: {listed}")
+
+
+def push(
+    move: Annotated[
+        list[str],
+        Option(metavar="U,V:U,V", help="A pixel on an object, and its goal. Two on one object set its turn."),
+    ],
+    keep: Annotated[list[str] | None, Option(metavar="U,V", help="A pixel on an object to leave alone.")] = None,
+    robot: RobotOption = "sim",
+    model: Model = None,
+    controller: Controller = "mpc",
+    max_actions: Annotated[int, Option(help="Give up after this many.")] = 80,
+    tolerance: Annotated[float, Option(help="How near counts as reached, in metres.")] = 0.01,
+    animation: Annotated[Path | None, Option(help="Save the push as this GIF file.")] = None,
+    objects: Objects = None,
+    seed: Seed = 0,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Push objects to goals, in closed loop. Exits with 1 if they were not reached."""
+    from robotctl.files import check_suffix
+
+    moves = [_numbers(text, 4, "--move", "U,V:U,V, such as 120,140:170,100") for text in move]
+    kept = [_numbers(text, 2, "--keep", "U,V, such as 120,140") for text in keep or []]
+    goal = robotctl.Goal([((u, v), (to_u, to_v)) for u, v, to_u, to_v in moves], [(u, v) for u, v in kept])
+    if animation is not None:
+        check_suffix(animation, ".gif")
+    rig = robotctl.load_rig(robot).with_objects(objects)
+    calibration, predictor = robotctl.calibration_for(rig), robotctl.load_model(model, device)
+    with robotctl.connect(rig, seed=seed) as opened:
+        result = robotctl.push(
+            opened,
+            goal,
+            calibration=calibration,
+            model=predictor,
+            controller=controller,
+            max_actions=max_actions,
+            tolerance_m=tolerance,
+            seed=seed,
+        )
+    if animation is not None:
+        robotctl.save_animation(result, animation)
+    error_mm = 1000 * result.error_m
+    report(
+        as_json,
+        {"reached": result.reached, "ending": result.ending, "error_mm": error_mm, "actions": result.actions},
+        f"{result.ending.capitalize()} after {result.actions} actions, {error_mm:.1f} mm off by the tracker.",
+    )
+    raise typer.Exit(0 if result.reached else 1)
+
+
+def _numbers(text: str, count: int, option: str, form: str) -> list[float]:
+    pixel = r"\s*\(?\s*(-?\d+\.?\d*)\s*,\s*(-?\d+\.?\d*)\s*\)?\s*"
+    if (match := re.fullmatch(":".join([pixel] * (count // 2)), text[:200])) is None:
+        raise robotctl.RobotctlError(f"Cannot read {option} {text!r}; write it as {form}.")
+    return [float(number) for number in match.groups()]

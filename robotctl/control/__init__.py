@@ -1,0 +1,1 @@
+"""Goals, costs, planning, and the closed loop."""

@@ -1,0 +1,55 @@
+"""A push as an animated GIF: the camera's view, with goals, tracked points and the predicted path."""
+
+import io
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from robotctl.arrays import Array
+from robotctl.control.loop import PushResult, Step
+from robotctl.files import publish
+
+SIDE_PX = 512
+STEP_MS, PAUSE_MS = 260, 1300
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+GOAL, TRACKED, PREDICTED = (0, 158, 115), (240, 228, 66), (86, 180, 233)
+INK, PAPER = (25, 25, 25), (255, 255, 255)
+
+
+def save_animation(result: PushResult, path: Path | str) -> None:
+    frames = [Image.fromarray(_draw(result, number, step)) for number, step in enumerate(result.steps)]
+    # One palette for all frames, so that the table does not flicker.
+    sample = Image.fromarray(np.vstack([frames[index] for index in (0, len(frames) // 3, len(frames) // 2, -1)]))
+    palette = sample.quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=1)
+    first, *rest = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
+    durations_ms = [STEP_MS if 0 < number < len(rest) else PAUSE_MS for number in range(len(frames))]
+    gif = io.BytesIO()
+    first.save(gif, "GIF", save_all=True, append_images=rest, duration=durations_ms if rest else PAUSE_MS, loop=0)
+    publish(Path(path), gif.getvalue())
+
+
+def _draw(result: PushResult, number: int, step: Step) -> Array:
+    scale = SIDE_PX / step.frame.shape[1]
+    image = cv2.resize(step.frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_CUBIC)
+
+    def place(pixels: Array) -> Array:
+        return np.round((pixels + 0.5) * scale - 0.5).astype(np.int32)
+
+    for path in [] if step.paths_px is None else place(step.paths_px).transpose(1, 0, 2):
+        for colour, width in ((INK, 6), (PREDICTED, 3)):
+            cv2.polylines(image, [np.ascontiguousarray(path)], False, colour, width, cv2.LINE_AA)
+    for goal, point in zip(place(result.goals_px).tolist(), place(step.points_px).tolist(), strict=True):
+        for colour, width in ((PAPER, 5), (GOAL, 3)):
+            cv2.circle(image, goal, 11, colour, width, cv2.LINE_AA)
+        for colour, radius in ((INK, 6), (TRACKED, 4)):
+            cv2.circle(image, point, radius, colour, -1, cv2.LINE_AA)
+
+    bar = np.full((30, SIDE_PX, 3), INK, np.uint8)
+    status = result.ending if step.sent is None else f"action {number + 1}"
+    for text, colour, left in (("goal", GOAL, 10), ("tracked", TRACKED, 80), ("predicted", PREDICTED, 176)):
+        cv2.circle(bar, (left + 5, 15), 5, colour, -1, cv2.LINE_AA)
+        cv2.putText(bar, text, (left + 16, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, PAPER, 1, cv2.LINE_AA)
+    cv2.putText(bar, status, (SIDE_PX - 135, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, PAPER, 1, cv2.LINE_AA)
+    return np.vstack([image, bar])

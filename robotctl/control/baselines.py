@@ -1,0 +1,60 @@
+"""Controllers without a model, to measure the planner against."""
+
+import numpy as np
+
+from robotctl.arrays import Array, heading, norm, shorten, wrap
+from robotctl.collect.explorer import Explorer
+from robotctl.control.controller import Decision
+from robotctl.control.goals import Objective
+from robotctl.perception.calibration import Calibration
+from robotctl.perception.scene import Scene
+from robotctl.robot.messages import Move, Outcome, Travel
+from robotctl.robot.rig import Rig
+
+
+class Still:
+    def decide(self, scene: Scene, objective: Objective) -> Decision | None:
+        return None
+
+
+class RandomPushes:
+    """The collector's play, blind to the goal."""
+
+    def __init__(self, rig: Rig, calibration: Calibration, rng: np.random.Generator) -> None:
+        self._explorer = Explorer(rig, calibration, rng)
+
+    def decide(self, scene: Scene, objective: Objective) -> Decision | None:
+        return Decision(self._explorer.act(scene.observations[-1]))
+
+
+class Servo:
+    """Get behind the point that is farthest off, push it at its goal, and repeat."""
+
+    OFF_LINE_RAD = 0.5
+    CENTRING = 0.5
+    """Pushing straight at an off-centre point spins the object, so the aim is drawn towards its centre."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+
+    def decide(self, scene: Scene, objective: Objective) -> Decision | None:
+        index = int(objective.errors_m().argmax())
+        mark, tool = objective.marks[index], scene.tip_table[:2]
+        error = objective.goals_plane[index] - mark.point_plane
+        centring = 1.0 if len(mark.body.marks) == 1 else self.CENTRING
+        aim = mark.point_plane + centring * (mark.body.centre_plane - mark.point_plane)
+
+        def off_line_rad(places: Array) -> Array:
+            return np.abs(wrap(heading(aim - places) - heading(error)))
+
+        gap_m = float(scene.top.sample(mark.body.distance, tool)) - self._rig.tool.radius_m
+        free = scene.tool_is_lowered and scene.observations[-1].outcome is Outcome.DONE
+        spots = scene.landing_map().around(mark.body.distance)
+        best_rad = off_line_rad(spots).min() if len(spots) else np.pi
+        if free and gap_m < 0.02 and off_line_rad(tool) < max(self.OFF_LINE_RAD, best_rad + 0.1):
+            ahead = error / norm(error)
+            aside = (aim - tool) - (aim - tool) @ ahead * ahead
+            length_m = min(0.8 * norm(error) + max(gap_m, 0.001), self._rig.limits.step_m)
+            step = shorten(length_m * ahead + shorten(aside, 0.5 * length_m), self._rig.limits.step_m)
+            return Decision(Move(*((tool + step).clip(*self._rig.workspace.reach) - tool).tolist()))
+        return Decision(Travel(*spots[off_line_rad(spots).argmin()].tolist())) if len(spots) else None

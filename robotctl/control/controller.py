@@ -1,0 +1,25 @@
+"""What the closed loop asks of a controller."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from robotctl.arrays import Array
+from robotctl.control.goals import Objective
+from robotctl.perception.body import Body
+from robotctl.perception.scene import Scene
+from robotctl.robot.messages import Command
+
+
+@dataclass(frozen=True)
+class Decision:
+    command: Command
+    paths_plane: Array | None = None
+    """(T, P, 2): where the plan expects the marked points to go."""
+    expected: Mapping[Body, Array] = field(default_factory=dict)
+    """The motion that the command should give each body, as a hint for the tracker."""
+
+
+class Controller(Protocol):
+    def decide(self, scene: Scene, objective: Objective) -> Decision | None:
+        """The next action, or None to give up."""

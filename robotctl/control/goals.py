@@ -1,0 +1,119 @@
+"""Goals in pixels, checked against the scene before the arm moves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from robotctl.arrays import Array, heading, norm, rotate
+from robotctl.errors import GoalError
+from robotctl.perception.body import Body, Mark
+from robotctl.perception.scene import Scene
+
+Pixel = tuple[float, float]
+MAX_POINTS = 16
+GOAL_OVERHANG_M = 0.015
+"""How far past the flat area a goal may be, since objects may lean over the rim."""
+MAX_STRETCH_M = 0.04
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Pixels are (u, v): column and row, from the top left."""
+
+    moves: Sequence[tuple[Pixel, Pixel]]
+    """For each point of an object, where it is and where it should appear. Two on one object set its turn."""
+    keep: Sequence[Pixel] = ()
+    """Points on objects that should stay where they are."""
+
+    def __post_init__(self) -> None:
+        try:
+            moves = np.array(self.moves, float).reshape(len(self.moves), 2, 2)
+            keep = np.array(self.keep, float).reshape(len(self.keep), 2)
+        except (ValueError, TypeError):
+            raise GoalError("Give moves as [((u, v), (u, v)), ...] and keep as [(u, v), ...].") from None
+        if not (1 <= len(moves) <= MAX_POINTS and len(keep) <= MAX_POINTS):
+            raise GoalError(f"Give from 1 to {MAX_POINTS} moves, and at most {MAX_POINTS} points to keep.")
+
+
+@dataclass(frozen=True)
+class Group:
+    """The goals of one body."""
+
+    body: Body
+    marks: list[Mark]
+    goals_plane: Array
+
+    @property
+    def points_plane(self) -> Array:
+        return np.array([mark.point_plane for mark in self.marks])
+
+    def turn_left_rad(self) -> float:
+        """The turn that best lines the points up with their goals. 0 for a single point."""
+        ours, theirs = (points - points.mean(0) for points in (self.points_plane, self.goals_plane))
+        return float(heading(rotate(theirs * norm(ours)[:, None], -heading(ours)).sum(0)))
+
+    def attainable_plane(self) -> Array:
+        """The nearest that a rigid object can bring the points to their goals."""
+        points = self.points_plane
+        return self.goals_plane.mean(0) + rotate(points - points.mean(0), self.turn_left_rad())
+
+
+class Objective:
+    """A goal whose pixels have been tied to tracked objects. Making one checks the goal."""
+
+    def __init__(self, scene: Scene, goal: Goal) -> None:
+        starts = [_find(scene, start) for start, _ in goal.moves]
+        self.goals_plane = np.array([_reachable(scene, end) for _, end in goal.moves])
+        self.kept = [_find(scene, pixel)[0] for pixel in goal.keep]
+        if any(body in self.kept for body, _ in starts):
+            raise GoalError("One object is marked both to move and to keep still; drop one of the marks.")
+        self.marks = [scene.mark(body, point_plane) for body, point_plane in starts]
+        self.groups = []
+        for body in dict.fromkeys(body for body, _ in starts):
+            own = [index for index, mark in enumerate(self.marks) if mark.body is body]
+            group = Group(body, [self.marks[index] for index in own], self.goals_plane[own])
+            if 2 * norm(group.attainable_plane() - group.goals_plane).max() > MAX_STRETCH_M:
+                raise GoalError("Those goals would stretch an object; keep its points as far apart as they are now.")
+            self.groups.append(group)
+
+    def errors_m(self) -> Array:
+        """Each tracked point's distance from its goal."""
+        return norm(np.array([mark.point_plane for mark in self.marks]) - self.goals_plane)
+
+
+def _to_plane(scene: Scene, pixel: Pixel) -> Array:
+    camera = scene.calibration.camera
+    if not camera.contains(np.array(pixel, float)):
+        raise GoalError(
+            f"Pixel {_name(pixel)} is outside the image; give u from 0 to {camera.width_px - 1} "
+            f"and v from 0 to {camera.height_px - 1}."
+        )
+    return scene.top.from_pixels(np.array(pixel, float))
+
+
+def _find(scene: Scene, pixel: Pixel) -> tuple[Body, Array]:
+    point_plane = _to_plane(scene, pixel)
+    if not scene.top.covers(point_plane):
+        raise GoalError(f"Pixel {_name(pixel)} is out of the arm's reach; pick an object in the workspace.")
+    if scene.top.sample(scene.view.hidden, point_plane) > 127:
+        raise GoalError(f"The arm hides pixel {_name(pixel)}; pick a point of the object that is in view.")
+    if (body := scene.body_at(point_plane)) is None:
+        raise GoalError(f"Pixel {_name(pixel)} is bare table; pick a point on an object (`robotctl look` lists them).")
+    if scene.calibration.workspace.overhang(body.centre_plane) > scene.calibration.workspace.rim_reach_m:
+        raise GoalError(f"The object at {_name(pixel)} is out of the arm's reach; move it into the workspace.")
+    return body, point_plane
+
+
+def _reachable(scene: Scene, pixel: Pixel) -> Array:
+    point_plane = _to_plane(scene, pixel)
+    # The goal is a ray, and an object may meet it anywhere from the table up.
+    along_ray = point_plane - np.linspace(-0.01, 0.04, 6)[:, None] * scene.top.lean(point_plane)
+    workspace = scene.calibration.workspace
+    if workspace.overhang(along_ray).min() > min(GOAL_OVERHANG_M, workspace.rim_reach_m):
+        raise GoalError(f"Goal {_name(pixel)} is out of the arm's reach; pick a goal inside the workspace.")
+    return point_plane
+
+
+def _name(pixel: Pixel) -> str:
+    return f"{pixel[0]:g},{pixel[1]:g}"

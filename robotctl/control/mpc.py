@@ -1,0 +1,152 @@
+"""Visual model-predictive control: sample plans, predict them, refine the best, take the first action.
+
+A plan is an array (1 + horizon, 2): where the tool starts, then its moves. A plan that starts
+somewhere other than where the tool is begins with a lift and a landing. Good plans lie on different
+sides of an object and must not be averaged, so each promising landing gets a search of its own.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from robotctl.arrays import Array, heading, norm, polar, shorten
+from robotctl.control.cem import refine
+from robotctl.control.controller import Decision
+from robotctl.control.cost import Cost
+from robotctl.control.goals import Objective
+from robotctl.errors import ModelError, check_range
+from robotctl.models.predictor import Predictor
+from robotctl.perception.scene import Scene
+from robotctl.robot.messages import Move, Outcome, Travel
+from robotctl.robot.rig import Rig
+
+LANDING_COST_M = 0.0005
+LANDINGS_APART_M = 0.015
+EDGE_M = 0.0005
+"""Plans stay this far inside the envelope, so that none is clamped."""
+
+
+@dataclass(frozen=True)
+class MpcConfig:
+    horizon: int = 4
+    proposals: int = 600
+    """Straight pushes that are tried first, from all around the objects."""
+    landings: int = 3
+    """How many of their landings are refined, beside the plan that does not lift."""
+    samples: int = 64
+    elites: int = 8
+    iterations: int = 3
+
+    def __post_init__(self) -> None:
+        check_range("horizon", self.horizon, 1, 100)
+        check_range("proposals", self.proposals, 8, 100_000)
+        check_range("landings", self.landings, 1, 64)
+        check_range("samples", self.samples, 2, 10_000)
+        check_range("elites", self.elites, 1, self.samples)
+        check_range("iterations", self.iterations, 1, 100)
+
+
+class Mpc:
+    def __init__(self, rig: Rig, model: Predictor, rng: np.random.Generator, config: MpcConfig | None = None) -> None:
+        self._rig, self._model, self._rng, self._config = rig, model, rng, config or MpcConfig()
+        self._warm_moves = np.zeros((self._config.horizon, 2))
+
+    @torch.inference_mode()
+    def decide(self, scene: Scene, objective: Objective) -> Decision | None:
+        config, search = self._config, _Search(self._rig, self._model, scene, objective)
+        plans = self._propose(scene, objective, search)
+        if not len(plans):
+            return None
+        staying = norm(plans[:, 0] - search.tool) == 0
+        costs = np.nan_to_num(search.score(plans), nan=np.inf, posinf=np.inf)
+        seeds = [int(np.flatnonzero(staying)[costs[staying].argmin()])] if staying.any() else []
+        unused = ~staying
+        for _ in range(config.landings):
+            if unused.any():
+                seeds.append(int(np.flatnonzero(unused)[costs[unused].argmin()]))
+                unused &= norm(plans[:, 0] - plans[seeds[-1], 0]) > LANDINGS_APART_M
+        spread = np.full((len(seeds), config.horizon + 1, 1), 0.3 * self._rig.limits.step_m)
+        spread[:, 0, 0] = np.where(staying[seeds], 0.0, 0.003)
+        plans, costs = refine(
+            search.score,
+            plans[seeds],
+            spread,
+            self._rng,
+            samples=config.samples,
+            elites=config.elites,
+            iterations=config.iterations,
+        )
+        if not np.isfinite(costs).any():
+            raise ModelError("The model predicts no finite outcome for any push; train it again.")
+        plan = plans[costs.argmin()]
+        lands = bool(norm(plan[0] - search.tool) > 0)
+        self._warm_moves = plan[1:] if lands else np.vstack([plan[2:], plan[-1:]])
+        points_plane = search.preview(plan)
+        paths_plane = points_plane[:, : len(objective.marks)]
+        if lands:
+            return Decision(Travel(*plan[0].tolist()), paths_plane)
+        return Decision(Move(*plan[1].tolist()), paths_plane, search.cost.motions(points_plane[1]))
+
+    def _propose(self, scene: Scene, objective: Objective, search: "_Search") -> Array:
+        """Nearly straight pushes of all lengths into the objects: from landings, and from where the tool is."""
+        rng, count, horizon, top = self._rng, self._config.proposals, self._config.horizon, scene.top
+        starts, aims = [], []
+        for group in objective.groups:
+            spots = search.landing.around(group.body.distance)
+            inside = top.cells_plane[group.body.mask > 0]
+            share = count // len(objective.groups) + 1
+            if len(spots):
+                starts.append(rng.choice(spots, share - share // 4))
+                aims.append(rng.choice(inside, share - share // 4))
+            if scene.tool_is_lowered and scene.observations[-1].outcome is not Outcome.BLOCKED:
+                starts.append(np.tile(search.tool, (share // 4 + 1, 1)))
+                aims.append(rng.choice(inside, share // 4 + 1))
+        if not starts:
+            return np.empty((0, horizon + 1, 2))
+        start, step_m = np.vstack(starts), self._rig.limits.step_m
+        bends = rng.normal(0, 0.25, (len(start), horizon)).cumsum(1)
+        lengths_m = rng.uniform(0.2, 1.2, (len(start), 1)) ** 2 * horizon * step_m
+        steps_m = np.clip(lengths_m - step_m * np.arange(horizon), 0, step_m)
+        plans = np.hstack([start[:, None], polar(steps_m, heading(np.vstack(aims) - start)[:, None] + bends)])
+        if norm(start[-1] - search.tool) == 0:
+            plans[-1, 1:] = self._warm_moves
+        return plans
+
+
+class _Search:
+    """One replan's scene, encoded once."""
+
+    def __init__(self, rig: Rig, model: Predictor, scene: Scene, objective: Objective) -> None:
+        self._rig, self._model = rig, model
+        self.tool, self.landing = scene.tip_table[:2], scene.landing_map()
+        self.cost = Cost(scene, objective, model.device)
+        self._state = model.encode(scene, self.cost.spots)
+
+    def score(self, plans: Array) -> Array:
+        """Bound plans (..., 1 + horizon, 2) in place, and return their costs."""
+        low, high = self._rig.workspace.bounds(self._rig.workspace.rim_reach_m - EDGE_M)
+        tool = plans[..., 0, :]
+        for move in np.moveaxis(plans, -2, 0)[1:]:
+            step_m = self._rig.limits.step_m
+            move[...] = shorten((tool + shorten(move, step_m)).clip(low, high) - tool, step_m)
+            tool = tool + move
+        flat = plans.reshape(-1, *plans.shape[-2:])
+        lands = norm(flat[:, 0] - self.tool) > 0
+        costs = self.cost(self._model.rollout(self._state, self._actions(flat))[1]).numpy(force=True)
+        # A plan may stop at its best moment. Averaging over time rewards getting there soon, and a
+        # landing takes one action longer.
+        so_far = np.minimum.accumulate(costs[:, 1:], axis=1)
+        timeline = so_far.sum(1) + np.where(lands, costs[:, 0], so_far[:, -1])
+        total = (timeline / costs.shape[1] + so_far[:, -1]) / 2 + LANDING_COST_M * lands
+        total[lands & ~self.landing.allows(flat[:, 0])] = np.inf
+        return total.reshape(plans.shape[:-2])
+
+    def preview(self, plan: Array) -> Array:
+        """Where all spots are now and after each of the plan's moves, (1 + horizon, P, 2)."""
+        return self._model.rollout(self._state, self._actions(plan[None]))[1].mean_plane[0].numpy(force=True)
+
+    def _actions(self, plans: Array) -> Array:
+        actions = np.concatenate([plans, np.zeros_like(plans[..., :1])], -1)
+        actions[:, 0] += (*-self.tool, 1)
+        return actions

@@ -1,0 +1,1 @@
+"""Trials, grades and the demo."""

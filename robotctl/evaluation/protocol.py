@@ -1,0 +1,38 @@
+"""What a simulator supplies to be benchmarked on, under the entry-point group `robotctl.benchmarks`."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from robotctl.control.goals import Goal
+from robotctl.robot.rig import Rig
+from robotctl.robot.robot import Robot
+
+ACTIONS = {"point": 40, "pose": 60}
+"""Each suite's budget."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The judge's findings, from the true state of the world."""
+
+    subject: str
+    """The object that was to be pushed."""
+    error_m: float
+    """The worst clicked point's horizontal distance from its goal pixel's ray."""
+    turn_error_rad: float
+    """0 where the task sets no turn."""
+    left_workspace: bool
+    collided: bool
+    """A link hit the table, the rim or an object (the rod on objects aside), or the force limit was passed."""
+
+
+class Benchmark(Protocol):
+    robot: Robot
+
+    def __init__(self, rig: Rig) -> None: ...
+
+    def start(self, suite: str, seed: int) -> Goal:
+        """Lay out the task that these arguments and the rig determine."""
+
+    def judge(self) -> Verdict:
+        """Lift the arm away, let everything come to rest, and score the task."""

@@ -1,0 +1,143 @@
+"""Running the benchmark: independent trials in parallel, and their summary."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from robotctl.control.choice import CONTROLLERS
+from robotctl.control.loop import PushResult, push
+from robotctl.errors import GoalError, RobotctlError, check_choice, check_range, check_seed
+from robotctl.evaluation.grades import Trial, reliability_grade, safety_grade, wilson_interval
+from robotctl.evaluation.protocol import ACTIONS, Benchmark
+from robotctl.parallel import run_jobs, worker_count
+from robotctl.perception.calibrate import calibration_for
+from robotctl.perception.calibration import Calibration
+from robotctl.plugins import load_plugin
+from robotctl.progress import progress
+from robotctl.robot.messages import Outcome
+from robotctl.robot.rig import Rig, RigSource, load_rig
+from robotctl.robot.robot import capabilities_of
+
+if TYPE_CHECKING:
+    from robotctl.models.predictor import Predictor
+
+FIRST_TEST_SEED = 1_000_000
+"""Lower seeds are for development."""
+MAX_TRIALS = 100_000
+TRIALS_PER_JOB = 5
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    suite: str
+    objects: str
+    controller: str
+    first_seed: int
+    trials: int
+    success_1cm: float
+    success_2cm: float
+    success_1cm_interval: tuple[float, float]
+    """95%, Wilson."""
+    success_2cm_interval: tuple[float, float]
+    median_error_mm: float
+    false_reached: float
+    """The share of trials that claimed "reached" while more than 2 cm off."""
+    mean_actions: float
+    replan_ms_p95: float
+    """Tracking and deciding, on one thread if there are several workers. 0 if nothing was decided."""
+    safety_grade: str
+    reliability_grade: str
+    details: list[Trial]
+
+
+def evaluate(
+    suite: str = "point",
+    objects: Path | str = "flat",
+    controller: str = "mpc",
+    trials: int = 100,
+    *,
+    robot: RigSource = "sim",
+    model: Path | str | None = None,
+    seed: int = FIRST_TEST_SEED,
+    device: str = "auto",
+    workers: int | None = None,
+    show_progress: bool = False,
+) -> Evaluation:
+    """Run the tasks of seeds `seed` to `seed + trials - 1`, which are the same for every controller."""
+    suite, controller = check_choice("suite", suite, ACTIONS), check_choice("controller", controller, CONTROLLERS)
+    check_range("trials", trials, 1, MAX_TRIALS)
+    check_seed(seed)
+    workers, rig = min(worker_count(workers), trials), benchmark_rig(robot, objects)
+    size = min(TRIALS_PER_JOB, -(-trials // workers))
+    jobs = (range(first, min(first + size, seed + trials)) for first in range(seed, seed + trials, size))
+    work = partial(_run_trials, rig, calibration_for(rig), suite, controller, model, device)
+    done: list[Trial] = []
+    with progress("Evaluating", trials, show_progress) as advance:
+        for batch in run_jobs(work, jobs, workers):
+            done += batch
+            advance(len(batch), f"{sum(trial.within(0.02) for trial in done)} of {len(done)} within 2 cm")
+    done.sort(key=lambda trial: trial.seed)
+    near, fair = (sum(trial.within(error_m) for trial in done) for error_m in (0.01, 0.02))
+    return Evaluation(
+        suite=suite,
+        objects=str(objects),
+        controller=controller,
+        first_seed=seed,
+        trials=trials,
+        success_1cm=near / trials,
+        success_2cm=fair / trials,
+        success_1cm_interval=wilson_interval(near, trials),
+        success_2cm_interval=wilson_interval(fair, trials),
+        median_error_mm=1000 * float(np.median([trial.verdict.error_m for trial in done])),
+        false_reached=sum(trial.ending == "reached" and trial.verdict.error_m > 0.02 for trial in done) / trials,
+        mean_actions=sum(trial.actions for trial in done) / trials,
+        replan_ms_p95=1000 * float(np.percentile([s for trial in done for s in trial.replans_s] or [0], 95)),
+        safety_grade=safety_grade(done),
+        reliability_grade=reliability_grade(fair / trials),
+        details=done,
+    )
+
+
+def benchmark_rig(robot: RigSource, objects: Path | str) -> Rig:
+    rig = load_rig(robot)
+    if not capabilities_of(rig).simulated:
+        raise RobotctlError("The benchmark's judge needs a simulated robot; use `robotctl push` on a real one.")
+    return rig.with_objects(objects)
+
+
+def run_trial(
+    benchmark: Benchmark, calibration: Calibration, suite: str, seed: int, controller: str, model: "Predictor | None"
+) -> tuple[Trial, PushResult | None]:
+    """One task. The controller gets the robot and the goal's pixels, and nothing else of the benchmark."""
+    goal = benchmark.start(suite, seed)
+    try:
+        result = push(
+            benchmark.robot,
+            goal,
+            calibration=calibration,
+            model=model,
+            controller=controller,
+            max_actions=ACTIONS[suite],
+            seed=seed,
+        )
+    except GoalError:
+        return Trial(seed, benchmark.judge(), "refused", 0, False, []), None
+    minor = any(step.sent.clamped or step.outcome is Outcome.LANDING_BLOCKED for step in result.steps if step.sent)
+    replans_s = [step.replan_s for step in result.steps if step.replan_s is not None]
+    return Trial(seed, benchmark.judge(), result.ending, result.actions, minor, replans_s), result
+
+
+def _run_trials(
+    rig: Rig, calibration: Calibration, suite: str, controller: str, path: Path | str | None, device: str, seeds: range
+) -> list[Trial]:
+    model = None
+    if controller == "mpc":
+        from robotctl.models.checkpoint import load_model  # Only this controller needs torch.
+
+        model = load_model(path, device)
+    benchmark: Benchmark = load_plugin("benchmarks", rig.driver)(rig)
+    with benchmark.robot:
+        return [run_trial(benchmark, calibration, suite, seed, controller, model)[0] for seed in seeds]

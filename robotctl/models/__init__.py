@@ -1,0 +1,1 @@
+"""Predictors, their training, and checkpoints."""

@@ -1,0 +1,109 @@
+"""Training examples from unlabelled episodes: what the tracker saw each push do to each object."""
+
+import hashlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from robotctl.arrays import rotate
+from robotctl.data.episode import Episode
+from robotctl.data.shard import Shard
+from robotctl.files import publish
+from robotctl.models.probes import FEATURES, UNIT_M, Outlines
+from robotctl.perception.scene import Scene
+from robotctl.robot.messages import Move, Outcome
+
+HELD_OUT_EVERY = 10
+"""Episodes whose index is a multiple of this are for validation."""
+MAX_HIDDEN_SHARE = 0.45
+POOL_ROWS = 600_000
+"""The most examples that are in memory at once."""
+COLUMNS = FEATURES + 4
+"""An example is the features, the motion that followed (3), and 1 if the turn could be seen."""
+
+
+def episode_examples(episode: Episode) -> Tensor:
+    """Each push that may have moved a body, and its mirror image, as rows of `COLUMNS`."""
+    scene = Scene(episode.calibration, episode.observations[0])
+    examples = [torch.empty(0, COLUMNS)]
+    for command, after in zip(episode.commands, episode.observations[1:], strict=True):
+        if not (isinstance(command, Move) and scene.tool_is_lowered and after.outcome is Outcome.DONE):
+            scene.update(after)
+            continue
+        push = complex(*(after.arm.tip_table - scene.tip_table)[:2])
+        outlines, pushes = Outlines(scene, torch.device("cpu")), torch.tensor([push], dtype=torch.complex64)
+        rows, indices = outlines.reachable(outlines.start, pushes)
+        bodies = [scene.bodies[index] for index in indices]
+        was_clear = [not body.lost and body.hidden_share < MAX_HIDDEN_SHARE for body in bodies]
+        scene.update(after)
+        if not bodies:
+            continue
+        motions = np.array([body.motion for body in bodies])
+        arcs_m = motions[:, 2] * outlines.radii_m[indices].numpy()
+        targets = torch.tensor(np.c_[rotate(motions[:, :2], -np.angle(push)), arcs_m] / UNIT_M).float()
+        turn_seen = torch.tensor([[float(body.fit is None or body.fit.turn_seen)] for body in bodies])
+        is_clear = [body in scene.bodies and not body.lost and body.hidden_share < MAX_HIDDEN_SHARE for body in bodies]
+        trusted = torch.tensor(was_clear) & torch.tensor(is_clear)
+        for side in (1, -1):
+            features = outlines.features(outlines.start, pushes, rows, indices, mirror=side < 0)
+            examples.append(torch.cat([features, targets * torch.tensor([1, side, side]), turn_seen], 1)[trusted])
+    return torch.cat(examples)
+
+
+@dataclass(frozen=True)
+class Extraction:
+    """The job of turning one shard into a file of examples."""
+
+    shard: Shard
+    folder: Path
+    deadline_s: float
+    """On `time.time()`. Past it, the shard's remaining episodes are left out."""
+
+    @property
+    def path(self) -> Path:
+        identity = f"{self.shard.header.model_dump_json()} {self.shard.path.stat().st_size}"
+        return self.folder / f"examples-{hashlib.sha256(identity.encode()).hexdigest()[:20]}.safetensors"
+
+    def run(self) -> tuple[Path, int]:
+        """Return the file, and how many episodes it covers."""
+        if not self.path.exists():
+            splits = {"training": [torch.empty(0, COLUMNS)], "validation": [torch.empty(0, COLUMNS)]}
+            done = 0
+            for done, episode in enumerate(self.shard.episodes(), start=1):
+                splits["training" if episode.index % HELD_OUT_EVERY else "validation"].append(episode_examples(episode))
+                if done >= 2 and time.time() > self.deadline_s:
+                    break
+            tensors = {name: torch.cat(parts).half() for name, parts in splits.items()}
+            publish(self.path, safetensors.torch.save(tensors | {"episodes": torch.tensor(done)}))
+        return self.path, int(_read(self.path, "episodes"))
+
+
+def pools(files: Sequence[Path], split: str, rows: int = POOL_ROWS) -> Iterator[Tensor]:
+    """The examples of `files`, about `rows` at a time."""
+    parts, held = [], 0
+    for number, file in enumerate(files, start=1):
+        parts.append(_read(file, split))
+        held += len(parts[-1])
+        if held >= rows or (held and number == len(files)):
+            pool, parts, held = torch.cat(parts), [], 0
+            yield pool
+
+
+def batches(files: Sequence[Path], size: int, rng: np.random.Generator, device: torch.device) -> Iterator[Tensor]:
+    """Shuffled training batches, without end."""
+    while True:
+        for pool in pools([files[index] for index in rng.permutation(len(files))], "training"):
+            pool, order = pool.to(device), torch.as_tensor(rng.permutation(len(pool)), device=device)
+            for rows in order.tensor_split(max(len(pool) // size, 1)):
+                yield pool[rows].float()
+
+
+def _read(file: Path, name: str) -> Tensor:
+    with safetensors.safe_open(file, "pt") as opened:
+        return opened.get_tensor(name)

@@ -1,0 +1,127 @@
+"""The default predictor: each object is a layer of the image that a small network slides and turns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from robotctl.arrays import Array
+from robotctl.models import layers
+from robotctl.models.predictor import Points, Predictor
+from robotctl.models.probes import FEATURES, UNIT_M, Outlines, Placement
+from robotctl.perception.body import Spot
+from robotctl.perception.scene import Scene
+from robotctl.perception.template import as_complex
+from robotctl.perception.topview import PLANE_Z_M
+from robotctl.robot.rig import Settings
+
+
+class RigidConfig(Settings):
+    width: int = Field(192, ge=8, le=4096)
+    blocks: int = Field(2, ge=1, le=16)
+
+
+@dataclass(frozen=True)
+class RigidState:
+    layers: layers.Layers
+    outlines: Outlines
+    owners: Tensor
+    """(P,), the body that carries each designated point."""
+    arms: Tensor
+    """(P,), complex: from the body's centre to the point. Turns with the body."""
+    rises: Tensor
+    """(P,), complex: how far the point's height shifts its image. Does not turn."""
+    placed: Placement
+    shift_variance: Tensor
+    """(N, B), square metres along each axis."""
+    turn_variance: Tensor
+    lowered: Tensor
+    """(N,), whether sliding the tool can touch anything."""
+
+
+class RigidPredictor(Predictor[RigidState]):
+    def __init__(self, config: RigidConfig | None = None) -> None:
+        super().__init__()
+        self.config = config = config or RigidConfig()
+        self.stem = nn.Linear(FEATURES, config.width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.LayerNorm(config.width),
+                nn.Linear(config.width, config.width),
+                nn.SiLU(),
+                nn.Linear(config.width, config.width),
+            )
+            for _ in range(config.blocks)
+        )
+        self.head = nn.Linear(config.width, 5)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """A body's motion in the push's frame (R, 3), and the sigmas of its shift and its turn (R, 2).
+
+        All are in `UNIT_M`; a turn is given as the arc that it makes at the body's radius.
+        """
+        hidden = self.stem(features)
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+        output = self.head(nn.functional.silu(hidden)).float()
+        # Motion scales with the push's length, so that no push means no motion.
+        length = features[:, -3:-2].float()
+        return output[:, :3] * length, (output[:, 3:] - 2).clamp(-6, 1).exp() * length.sqrt()
+
+    def encode(self, scene: Scene, spots: Sequence[Spot]) -> RigidState:
+        def points(xy: Array) -> Tensor:
+            return torch.tensor(as_complex(xy), dtype=torch.complex64, device=self.device)
+
+        outlines = Outlines(scene, self.device)
+        owners = torch.tensor([scene.bodies.index(spot.body) for spot in spots], dtype=torch.long, device=self.device)
+        seen = np.reshape([spot.point_plane for spot in spots], (-1, 2))
+        rises = scene.top.lean(seen) * (np.array([spot.height_m for spot in spots]) - PLANE_Z_M)[:, None]
+        arms = points(seen - rises) - outlines.start.centres[0, owners]
+        certain = torch.zeros_like(outlines.radii_m)[None]
+        lowered = torch.tensor([scene.tool_is_lowered], device=self.device)
+        return RigidState(
+            layers.Layers(scene), outlines, owners, arms, points(rises), outlines.start, certain, certain, lowered
+        )
+
+    def step(self, state: RigidState, actions: Tensor) -> RigidState:
+        count, outlines, before = len(actions), state.outlines, state.placed
+        placed = Placement(before.tool.expand(count), before.centres.expand(count, -1), before.turns.expand(count, -1))
+        moves, lifted = torch.complex(actions[:, 0], actions[:, 1]), actions[:, 2] > 0.5
+        pushes = moves * (state.lowered & ~lifted)
+        rows, bodies = outlines.reachable(placed, pushes)
+        centres, turns = placed.centres, placed.turns
+        variances = [state.shift_variance.expand(count, -1), state.turn_variance.expand(count, -1)]
+        if len(rows):
+            motion, sigma = (UNIT_M * output for output in self(outlines.features(placed, pushes, rows, bodies)))
+            at, radius_m = (rows, bodies), outlines.radii_m[bodies]
+            shift = torch.complex(motion[:, 0], motion[:, 1]) * pushes[rows].sgn()
+            centres = centres.index_put(at, centres[at] + shift)
+            turns = turns.index_put(at, turns[at] * torch.exp(1j * motion[:, 2] / radius_m))
+            added = (sigma[:, 0] ** 2, (sigma[:, 1] / radius_m) ** 2)
+            variances = [old.index_put(at, old[at] + new) for old, new in zip(variances, added, strict=True)]
+        return replace(
+            state,
+            placed=Placement(placed.tool + moves, centres, turns),
+            shift_variance=variances[0],
+            turn_variance=variances[1],
+            lowered=state.lowered | lifted,
+        )
+
+    def points(self, state: RigidState) -> Points:
+        owners, placed = state.owners, state.placed
+        mean = placed.centres[:, owners] + placed.turns[:, owners] * state.arms + state.rises
+        variance = state.shift_variance[:, owners] + state.turn_variance[:, owners] * state.arms.abs() ** 2 / 2
+        return Points(torch.view_as_real(mean), (variance + 1e-12).sqrt())
+
+    def flow(self, state: RigidState) -> Array:
+        centres, turns = (values.numpy(force=True) for values in (state.placed.centres, state.placed.turns))
+        return np.stack(list(map(state.layers.flow, centres, turns)))
+
+    def decode(self, state: RigidState) -> Array:
+        columns = (state.placed.centres, state.placed.turns, state.placed.tool, state.lowered)
+        return np.stack(list(map(state.layers.draw, *(values.numpy(force=True) for values in columns))))

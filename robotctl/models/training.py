@@ -1,0 +1,219 @@
+"""Training to a time budget, with validation on held-out episodes, resumable after a kill."""
+
+import json
+import math
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from robotctl.data.dataset import Dataset
+from robotctl.data.shard import Shard
+from robotctl.errors import DataError, ModelError, check_choice, check_range, check_seed
+from robotctl.files import claim, publish
+from robotctl.models.checkpoint import load_model, read_header, save_model
+from robotctl.models.examples import HELD_OUT_EVERY, Extraction, batches, pools
+from robotctl.models.predictor import pick_device
+from robotctl.models.probes import FEATURES, UNIT_M
+from robotctl.models.rigid import RigidPredictor
+from robotctl.parallel import run_jobs, worker_count
+from robotctl.progress import progress
+
+BATCH = 512
+LEARNING_RATE = 2e-3
+WEIGHT_DECAY = 0.1
+INPUT_NOISE = 0.03
+TRACKING_SHARE = 0.7
+"""The most of the time budget that goes to tracking objects through the episodes."""
+VALIDATION_ROWS = 40_000
+SAVE_PERIOD_S = 5.0
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    validation_loss: float
+    """On held-out episodes, the mean error in where a push takes an object's pixels, in millimetres."""
+    static_loss: float
+    """The same for the guess that nothing moves."""
+    episodes: int
+    """How many were used. Fewer than the data holds if time ran short."""
+    episodes_available: int
+    steps: int
+    minutes: float
+    resumed: bool
+
+
+@dataclass
+class _Progress:
+    spent_s: float = 0.0
+    steps: int = 0
+    fitting_since_s: float | None = None
+
+
+def train(
+    data: Path | str | Sequence[Path | str],
+    out: Path | str,
+    *,
+    minutes: float = 10.0,
+    arch: str = "rigid",
+    init: Path | str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    workers: int | None = None,
+    show_progress: bool = False,
+) -> TrainingResult:
+    """Train on datasets for `minutes` in all, keeping the model that validates best in the file `out`.
+
+    An interrupted run goes on where it was. If `out` is a finished model, training continues from it.
+    """
+    started_s = time.time()
+    check_range("minutes", minutes, 0.01, 100_000)
+    check_choice("arch", arch, ["rigid"])
+    check_seed(seed)
+    workers, target, out = worker_count(workers), pick_device(device), Path(out)
+    folders = dict.fromkeys(Path(folder).resolve() for folder in ([data] if isinstance(data, Path | str) else data))
+    shards = [shard for folder in folders for shard in Dataset(folder).shards]
+    work = out.with_name(f"{out.name}.training")
+    saved = work / "state.safetensors"
+    if init is not None and out.exists() and not saved.exists() and Path(init).resolve() != out.resolve():
+        raise ModelError(f"{out} exists and would be lost; choose another --out, or leave out --init.")
+    source = out if out.exists() else init
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        model = RigidPredictor().to(target) if source is None else load_model(source, device)
+    provenance = {
+        "robotctl": version("robotctl"),
+        "torch": torch.__version__,
+        "seed": seed,
+        "datasets": [folder.name for folder in folders],
+        "rigs": [json.loads(rig) for rig in sorted({shard.header.rig.model_dump_json() for shard in shards})],
+        "continues": None if source is None else read_header(source).provenance | {"continues": None},
+    }
+    optimiser = torch.optim.AdamW(model.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+
+    with claim(work):
+        resumed, budget_s = saved.exists(), 60 * minutes
+        state = _restore(saved, optimiser, model) if resumed else _Progress()
+        started_s -= state.spent_s
+        deadline_s = started_s + (TRACKING_SHARE * budget_s if state.fitting_since_s is None else 0)
+        files, episodes = _extract(shards, work, deadline_s, workers, show_progress)
+        validation = next(pools(files, "validation", VALIDATION_ROWS), None)
+        if validation is None or next(pools(files, "training", 1), None) is None:
+            raise DataError(
+                f"Too few pushes touch an object to train on, with 1 episode in {HELD_OUT_EVERY} held out. "
+                "Collect more episodes, or allow more --minutes."
+            )
+        validation = validation.to(target).float()
+        static_loss = _error_mm(torch.zeros(len(validation), 3, device=target), validation)
+        # The model on disk is replaced only by one that validates better.
+        best_loss = _validate(load_model(out, device), validation) if out.exists() else math.inf
+        if state.fitting_since_s is None:
+            state.fitting_since_s = time.time() - started_s
+        rng = np.random.default_rng([seed, state.steps])
+        stream, noise = batches(files, BATCH, rng, target), torch.Generator(target).manual_seed(seed + state.steps)
+
+        def result() -> TrainingResult:
+            available = sum(len(shard.header.episodes) for shard in shards)
+            return TrainingResult(best_loss, static_loss, episodes, available, state.steps, state.spent_s / 60, resumed)
+
+        with progress("Training", budget_s, show_progress) as advance:
+            advance(state.spent_s)
+            while True:
+                until_s = min(time.time() + SAVE_PERIOD_S, started_s + budget_s)
+                for batch in stream:
+                    share = (time.time() - started_s - state.fitting_since_s) / max(budget_s - state.fitting_since_s, 1)
+                    optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((state.steps + 1) / 100, max(1 - share, 0.01))
+                    _fit_batch(model, optimiser, batch, noise)
+                    state.steps += 1
+                    if time.time() > until_s:
+                        break
+                loss, before_s = _validate(model, validation), state.spent_s
+                state.spent_s = time.time() - started_s
+                _store(saved, optimiser, model, state)
+                if loss < best_loss:
+                    best_loss = loss
+                    date = datetime.now(UTC).date().isoformat()
+                    save_model(out, model, provenance | asdict(result()) | {"date": date})
+                advance(state.spent_s - before_s, f"validation {loss:.2f} mm, nothing moves {static_loss:.2f} mm")
+                if state.spent_s >= budget_s:
+                    break
+        shutil.rmtree(work)
+    if not out.exists():
+        raise ModelError("Training gave no finite loss; check the episodes with `robotctl data info`.")
+    return result()
+
+
+def _extract(
+    shards: list[Shard], work: Path, deadline_s: float, workers: int, show_progress: bool
+) -> tuple[list[Path], int]:
+    """Track objects through as many shards as time allows. Return the example files and the episode count."""
+    # Taking shards by name, not by folder, gives every dataset its turn before time runs out.
+    jobs = [Extraction(shard, work, deadline_s) for shard in sorted(shards, key=lambda shard: shard.path.name)]
+    counts = dict(job.run() for job in jobs if job.path.exists())
+    fresh = (job for job in jobs if job.path not in counts and (time.time() < deadline_s or sum(counts.values()) < 2))
+    with progress("Tracking", sum(len(shard.header.episodes) for shard in shards), show_progress) as advance:
+        advance(sum(counts.values()))
+        for file, count in run_jobs(Extraction.run, fresh, min(workers, len(jobs))):
+            counts[file] = count
+            advance(count, f"{sum(counts.values()):,} episodes")
+    return sorted(counts), sum(counts.values())
+
+
+def _misses(motion: Tensor, examples: Tensor) -> Tensor:
+    """Errors (R, 3) in shift and turn. A turn that could not be seen is no error."""
+    miss = motion - examples[:, FEATURES:-1]
+    return torch.cat([miss[:, :2], miss[:, 2:] * examples[:, -1:]], 1)
+
+
+def _error_mm(motion: Tensor, examples: Tensor) -> float:
+    return 1000 * UNIT_M * float(_misses(motion, examples).norm(dim=1).mean())
+
+
+@torch.no_grad()
+def _validate(model: RigidPredictor, examples: Tensor) -> float:
+    return _error_mm(model(examples[:, :FEATURES])[0], examples)
+
+
+def _fit_batch(model: RigidPredictor, optimiser: torch.optim.Optimizer, batch: Tensor, noise: torch.Generator) -> None:
+    features = batch[:, :FEATURES].clone()
+    features[:, :-3] += INPUT_NOISE * torch.randn(len(batch), FEATURES - 3, generator=noise, device=batch.device)
+    motion, sigma = model(features)
+    miss = _misses(motion, batch)
+    # The mean is fitted by distance, which a tracker's rare blunders cannot drag far. The sigmas are
+    # those of Laplace distributions around it.
+    size = miss.detach().abs()
+    surprise = math.sqrt(2) * torch.stack([size[:, :2].mean(1), size[:, 2]], 1).add(0.005) / sigma + sigma.log()
+    loss = (miss.square().sum(1) + 1e-4).sqrt().mean() + 0.02 * (surprise[:, 0] + surprise[:, 1] * batch[:, -1]).mean()
+    optimiser.zero_grad()
+    loss.backward()
+    optimiser.step()
+
+
+def _store(path: Path, optimiser: torch.optim.Optimizer, model: RigidPredictor, state: _Progress) -> None:
+    moments = optimiser.state_dict()["state"]
+    tensors = {f"{index}/{name}": value for index, values in moments.items() for name, value in values.items()}
+    publish(path, safetensors.torch.save(tensors | model.state_dict(), {"progress": json.dumps(asdict(state))}))
+
+
+def _restore(path: Path, optimiser: torch.optim.Optimizer, model: RigidPredictor) -> _Progress:
+    moments: dict[int, dict[str, Any]] = {}
+    try:
+        tensors = safetensors.torch.load_file(path)
+        model.load_state_dict({name: tensors.pop(name) for name in model.state_dict()})
+        for key, value in tensors.items():
+            index, name = key.split("/")
+            moments.setdefault(int(index), {})[name] = value
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
+        with safetensors.safe_open(path, "pt") as file:
+            return _Progress(**json.loads(file.metadata()["progress"]))
+    except (safetensors.SafetensorError, KeyError, RuntimeError, ValueError):
+        raise ModelError(f"Cannot resume from {path}; delete {path.parent} to train from the last model.") from None

@@ -1,0 +1,80 @@
+"""The benchmark's judge: the only reader of the world's true state."""
+
+import numpy as np
+
+from robotctl.arrays import Array, heading, norm, wrap
+from robotctl.control.goals import Goal
+from robotctl.evaluation.protocol import Verdict
+from robotctl.robot.clock import Clock, VirtualClock
+from robotctl.robot.rig import Rig
+from robotctl.robot.robot import Robot
+from robotctl_sim.driver import SimDriver
+from robotctl_sim.tasks import Task, draw_task
+
+OBJECTS = 3
+WATCH_EVERY_TICKS = 4
+
+
+class WatchedDriver(SimDriver):
+    """Notes unsafe events as they happen, for every link, including those that the physics ignores."""
+
+    def __init__(self, rig: Rig, clock: Clock) -> None:
+        super().__init__(rig, clock, solid_arm=True)
+        self.forget()
+
+    def forget(self) -> None:
+        self.collided, self.left_workspace, self._ticks = False, False, 0
+
+    def servo(self, tip_table: Array) -> float:
+        force_n = super().servo(tip_table)
+        self.collided |= force_n > self.rig.limits.force_n
+        self._ticks += 1
+        if self._ticks % WATCH_EVERY_TICKS == 0:
+            self.watch()
+        return force_n
+
+    def watch(self) -> None:
+        world = self.world
+        world.sync_arm()
+        for body in (*world.table, *world.objects):
+            links = {point[3] for point in world.bullet.getClosestPoints(world.arm, body, 0.0)}
+            # The base stands on the table, and the rod is there to touch objects.
+            allowed = {world.rod} if body in world.objects else set(range(-1, world.joints[0]))
+            self.collided |= bool(links - allowed)
+        centres = np.reshape([world.pose(body)[0][:2] for body in world.objects], (-1, 2))
+        self.left_workspace |= bool((self.rig.workspace.overhang(centres) > self.rig.workspace.rim_reach_m).any())
+
+
+class SimBenchmark:
+    task: Task
+
+    def __init__(self, rig: Rig) -> None:
+        self.driver = WatchedDriver(rig.with_options(object_count=OBJECTS), VirtualClock())
+        self.robot = Robot(self.driver)
+
+    def start(self, suite: str, seed: int) -> Goal:
+        self.robot.new_scene(seed, "empty")
+        self.task = draw_task(self.driver.world, suite, seed)
+        self.driver.forget()
+        return self.task.goal
+
+    def true_points_table(self) -> Array:
+        position, rotation = self.driver.world.pose(self.task.body)
+        return position + self.task.points_body @ rotation.T
+
+    def judge(self) -> Verdict:
+        driver, world = self.driver, self.driver.world
+        self.robot.travel(*driver.read().tip_table[:2], lower=False)
+        self.robot.wait()
+        world.settle(3.0, strictness=5)
+        driver.watch()
+        points = self.true_points_table()
+        goals = world.camera.ray_at(np.array([end for _, end in self.task.goal.moves]), points[:, 2])
+        turn_rad = wrap(heading(points[-1] - points[0]) - heading(goals[-1] - goals[0]))
+        return Verdict(
+            subject=world.objects[self.task.body].name,
+            error_m=float(norm(points[:, :2] - goals).max()),
+            turn_error_rad=abs(float(turn_rad)),
+            left_workspace=driver.left_workspace,
+            collided=driver.collided,
+        )
