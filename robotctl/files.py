@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,10 +31,12 @@ def publish(path: Path, content: bytes) -> None:
         os.close(folder)
 
 
-def check_suffix(path: Path, suffix: str) -> None:
-    """Refuse an output name of another kind, which might belong to a file worth keeping."""
+def prepare_output(path: Path, suffix: str) -> None:
+    """Fail before the work and not after it. A name of another kind might belong to a file worth keeping."""
     if path.suffix.lower() != suffix or path.is_dir():
         raise RobotctlError(f"Cannot write {path}; give a file name that ends in {suffix}.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    tempfile.TemporaryFile(dir=path.parent).close()
 
 
 @contextmanager

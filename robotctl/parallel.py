@@ -37,7 +37,9 @@ def run_jobs(work: Callable[[Job], Result], jobs: Iterable[Job], workers: int) -
     waiting = iter(jobs)
     running: set[Future[Result]] = set()
     try:
-        while running := running | {pool.submit(work, job) for job in itertools.islice(waiting, workers - len(running))}:
+        while running := running | {
+            pool.submit(work, job) for job in itertools.islice(waiting, workers - len(running))
+        }:
             done, running = wait(running, return_when=FIRST_COMPLETED)
             for future in done:
                 yield future.result()

@@ -33,7 +33,11 @@ def main() -> None:
     try:
         app()
     except (RobotctlError, OSError) as error:
-        message = f"{error}. Check the path, its permissions and the free space." if isinstance(error, OSError) else str(error)
+        message = (
+            f"{error}. Check the path, its permissions and the free space."
+            if isinstance(error, OSError)
+            else str(error)
+        )
         print(f"Error: {message}", file=sys.stderr)
         if "--json" in sys.argv:
             print(json.dumps({"error": message}))

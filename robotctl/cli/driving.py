@@ -55,10 +55,10 @@ def look(
     as_json: Json = False,
 ) -> None:
     """Save the camera's view and list a pixel on each object, for `push`. The arm stays still."""
-    from robotctl.files import check_suffix, publish
+    from robotctl.files import prepare_output, publish
     from robotctl.perception.images import encode_png
 
-    check_suffix(out, ".png")
+    prepare_output(out, ".png")
     rig = robotctl.load_rig(robot).with_objects(objects)
     calibration = robotctl.calibration_for(rig)
     with robotctl.connect(rig, seed=seed) as opened:
@@ -88,13 +88,13 @@ def push(
     as_json: Json = False,
 ) -> None:
     """Push objects to goals, in closed loop. Exits with 1 if they were not reached."""
-    from robotctl.files import check_suffix
+    from robotctl.files import prepare_output
 
     moves = [_numbers(text, 4, "--move", "U,V:U,V, such as 120,140:170,100") for text in move]
     kept = [_numbers(text, 2, "--keep", "U,V, such as 120,140") for text in keep or []]
     goal = robotctl.Goal([((u, v), (to_u, to_v)) for u, v, to_u, to_v in moves], [(u, v) for u, v in kept])
     if animation is not None:
-        check_suffix(animation, ".gif")
+        prepare_output(animation, ".gif")
     rig = robotctl.load_rig(robot).with_objects(objects)
     calibration, predictor = robotctl.calibration_for(rig), robotctl.load_model(model, device)
     with robotctl.connect(rig, seed=seed) as opened:

@@ -51,7 +51,15 @@ def train(
 ) -> None:
     """Learn what pushes do from collected episodes. Run it again to resume."""
     result = robotctl.train(
-        folders, out, minutes=minutes, arch=arch, init=init, seed=seed, device=device, workers=workers, show_progress=True
+        folders,
+        out,
+        minutes=minutes,
+        arch=arch,
+        init=init,
+        seed=seed,
+        device=device,
+        workers=workers,
+        show_progress=True,
     )
     short = "; allow more --minutes to use the rest" if result.episodes < result.episodes_available else ""
     report(
@@ -63,9 +71,9 @@ def train(
 
 
 def evaluate(
-    suite: Annotated[str, Option(metavar="point|pose", help="The kind of task.")] = "point",
+    suite: Annotated[str, Option(metavar="point|pose|clutter|pair", help="The kind of task.")] = "point",
     objects: Objects = "flat",
-    rig: Annotated[str, Option(metavar="clean", help="The simulated conditions.")] = "clean",
+    rig: Annotated[str, Option(metavar="clean|rough", help="rough adds shadows, noise, backlash and more.")] = "clean",
     controller: Controller = "mpc",
     trials: Annotated[int, Option(help="How many tasks.")] = 100,
     model: Model = None,
@@ -76,14 +84,12 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Run the benchmark in the simulator."""
-    from robotctl.errors import check_choice
-
-    rig = check_choice("rig", rig, ["clean"])
     result = robotctl.evaluate(
         suite,
         objects or "flat",
         controller,
         trials,
+        rig=rig,
         robot=robot,
         model=model,
         seed=seed,
@@ -93,10 +99,10 @@ def evaluate(
     )
     report(
         as_json,
-        asdict(result) | {"rig": rig},
+        asdict(result),
         "\n".join(
             [
-                f"{result.controller} on {result.suite}, {result.objects}, {rig}: {result.trials} trials",
+                f"{result.controller} on {result.suite}, {result.objects}, {result.rig}: {result.trials} trials",
                 "Within 1 cm    {:.0%} ({:.0%} to {:.0%})".format(result.success_1cm, *result.success_1cm_interval),
                 "Within 2 cm    {:.0%} ({:.0%} to {:.0%})".format(result.success_2cm, *result.success_2cm_interval),
                 f"Median error   {result.median_error_mm:.1f} mm, in {result.mean_actions:.0f} actions on average",

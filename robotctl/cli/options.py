@@ -16,7 +16,7 @@ Objects = Annotated[
     str | None,
     Option(metavar="SET|DIR", help="Simulator only: flat, blobs, household, or a folder of OBJ, STL or URDF files."),
 ]
-Controller = Annotated[str, Option(metavar="mpc|servo|random|still", help="What decides the actions.")]
+Controller = Annotated[str, Option(metavar="mpc|servo|to-goal|random|still", help="What decides the actions.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 

@@ -18,6 +18,7 @@ from robotctl.files import claim
 from robotctl.parallel import run_jobs, worker_count
 from robotctl.perception.calibrate import calibration_for
 from robotctl.perception.calibration import Calibration
+from robotctl.perception.scene import Scene
 from robotctl.progress import progress
 from robotctl.robot.clock import VirtualClock
 from robotctl.robot.rig import Rig, RigSource, load_rig
@@ -106,6 +107,8 @@ def _play(run: _Run, robot: Robot, index: int) -> Episode:
     robot.send(run.calibration.park)
     explorer = Explorer(run.rig, run.calibration, np.random.default_rng([seed, 1]))
     observations, commands = [robot.observe()], []
+    if not (robot.capabilities.simulated or Scene(run.calibration, observations[0]).bodies):
+        raise RobotctlError("The camera sees no objects; put some in the workspace and run the command again.")
     for _ in range(run.actions):
         commands.append(robot.send(explorer.act(observations[-1])).command)
         observations.append(robot.observe())

@@ -21,7 +21,9 @@ INK, PAPER = (25, 25, 25), (255, 255, 255)
 def save_animation(result: PushResult, path: Path | str) -> None:
     frames = [Image.fromarray(_draw(result, number, step)) for number, step in enumerate(result.steps)]
     # One palette for all frames, so that the table does not flicker.
-    sample = Image.fromarray(np.vstack([frames[index] for index in (0, len(frames) // 3, len(frames) // 2, -1)]))
+    sample = Image.fromarray(
+        np.vstack([np.asarray(frames[index]) for index in (0, len(frames) // 3, len(frames) // 2, -1)])
+    )
     palette = sample.quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=1)
     first, *rest = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
     durations_ms = [STEP_MS if 0 < number < len(rest) else PAUSE_MS for number in range(len(frames))]

@@ -27,6 +27,21 @@ class RandomPushes:
         return Decision(self._explorer.act(scene.observations[-1]))
 
 
+class ToGoal:
+    """Land near the clicked point, and take the tool straight to the goal pixel."""
+
+    def __init__(self, rig: Rig) -> None:
+        self._rig = rig
+
+    def decide(self, scene: Scene, objective: Objective) -> Decision | None:
+        mark, tool = objective.marks[0], scene.tip_table[:2]
+        if not scene.tool_is_lowered:
+            spots = scene.landing_map().around(mark.body.distance)
+            return Decision(Travel(*spots[norm(spots - tool).argmin()].tolist())) if len(spots) else None
+        way = objective.goals_plane[0].clip(*self._rig.workspace.reach) - tool
+        return Decision(Move(*shorten(way, self._rig.limits.step_m).tolist())) if norm(way) > 0.002 else None
+
+
 class Servo:
     """Get behind the point that is farthest off, push it at its goal, and repeat."""
 
@@ -54,7 +69,7 @@ class Servo:
         if free and gap_m < 0.02 and off_line_rad(tool) < max(self.OFF_LINE_RAD, best_rad + 0.1):
             ahead = error / norm(error)
             aside = (aim - tool) - (aim - tool) @ ahead * ahead
-            length_m = min(0.8 * norm(error) + max(gap_m, 0.001), self._rig.limits.step_m)
+            length_m = min(0.8 * float(norm(error)) + max(gap_m, 0.001), self._rig.limits.step_m)
             step = shorten(length_m * ahead + shorten(aside, 0.5 * length_m), self._rig.limits.step_m)
             return Decision(Move(*((tool + step).clip(*self._rig.workspace.reach) - tool).tolist()))
         return Decision(Travel(*spots[off_line_rad(spots).argmin()].tolist())) if len(spots) else None

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robotctl.control.baselines import RandomPushes, Servo, Still
+from robotctl.control.baselines import RandomPushes, Servo, Still, ToGoal
 from robotctl.control.controller import Controller
 from robotctl.errors import check_choice
 from robotctl.perception.calibration import Calibration
@@ -13,7 +13,7 @@ from robotctl.robot.rig import Rig
 if TYPE_CHECKING:
     from robotctl.models.predictor import Predictor
 
-CONTROLLERS = ("mpc", "servo", "random", "still")
+CONTROLLERS = ("mpc", "servo", "to-goal", "random", "still")
 
 
 def make_controller(
@@ -24,6 +24,8 @@ def make_controller(
     match check_choice("controller", name, CONTROLLERS):
         case "servo":
             return Servo(rig)
+        case "to-goal":
+            return ToGoal(rig)
         case "random":
             return RandomPushes(rig, calibration, rng)
         case "still":

@@ -6,19 +6,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robotctl.arrays import Array, heading, polar
-from robotctl.control.goals import Objective
+from robotctl.arrays import Array, heading
+from robotctl.control.route import Leg
 from robotctl.models.predictor import Points
 from robotctl.perception.body import Body, Spot
 from robotctl.perception.scene import Scene
+from robotctl.perception.template import as_complex, as_xy
 from robotctl.perception.topview import PLANE_Z_M
 
 TURN_LEVER_M = 0.045
 """A radian of turn left costs this much, however close together the points are."""
-DOUBT = 0.5
-"""The share of the model's variance that is added to squared distances."""
-KEEP_WEIGHT, BYSTANDER_WEIGHT, RIM_WEIGHT = 6.0, 0.1, 1.0
+SPIN_LEVER_M = 0.012
+"""Where no turn is asked for, turning costs this much a radian: it hides what the tracker knows."""
+RISK_WEIGHT = 0.5
+"""The cost of the model's own uncertainty, which is large where objects tumble."""
+PROTECTED_WEIGHT, BYSTANDER_WEIGHT, RIM_WEIGHT = 6.0, 0.1, 1.0
+PROTECTED_GAP_M, GAP_WEIGHT = 0.008, 3.0
 HANDLE_M = 0.025
+EDGE_POINTS = 16
 
 
 @dataclass(frozen=True)
@@ -29,47 +34,58 @@ class Handle:
 
 
 class Cost:
-    """`spots` are the goal's marks, then two handles on every body, which tell how it moves."""
+    """`spots` are the leg's marks, then two handles on every body, which tell how it moves."""
 
-    def __init__(self, scene: Scene, objective: Objective, device: torch.device) -> None:
+    def __init__(self, scene: Scene, leg: Leg, device: torch.device) -> None:
         def tensor(values: object) -> Tensor:
             return torch.tensor(np.array(values), dtype=torch.float32, device=device)
 
-        self._bodies, self._marks = list(scene.bodies), len(objective.marks)
-        ends = [polar(HANDLE_M, 0.0) * side for side in (-1, 1)]
-        handles = [Handle(body, body.centre_plane + end) for body in scene.bodies for end in ends]
-        self.spots: list[Spot] = [*objective.marks, *handles]
+        moving = leg.group.body
+        self._bodies, self.marks, self._moving = list(scene.bodies), len(leg.group.marks), scene.bodies.index(moving)
+        handles = [Handle(body, body.centre_plane + (x_m, 0)) for body in scene.bodies for x_m in (-HANDLE_M, HANDLE_M)]
+        self.spots: list[Spot] = [*leg.group.marks, *handles]
         self._handles_plane = tensor([handle.point_plane for handle in handles])
-        self._groups = [
-            ([objective.marks.index(mark) for mark in group.marks], tensor(group.attainable_plane()))
-            for group in objective.groups
-        ]
-        moving = [group.body for group in objective.groups]
+        self._goals_plane = tensor(leg.goals_plane)
         self._weights = tensor(
-            [KEEP_WEIGHT if h.body in objective.kept else BYSTANDER_WEIGHT * (h.body not in moving) for h in handles]
+            [
+                PROTECTED_WEIGHT if h.body in leg.protected else BYSTANDER_WEIGHT * (h.body is not moving)
+                for h in handles
+            ]
         )
         self._flat = tensor(scene.calibration.workspace.bounds(-0.01))
+        self._top, self._tool_radius_m = scene.top, scene.calibration.tool.radius_m
+        self._edge = as_complex(moving.edge_plane(EDGE_POINTS) - moving.centre_plane)
+        self._protected_m = np.min([body.distance for body in leg.protected], axis=0) if leg.protected else None
 
-    def __call__(self, points: Points) -> Tensor:
-        """The cost (...) of points (..., P)."""
-        handles = points.mean_plane[..., self._marks :, :]
-        shifts_m = (handles - self._handles_plane).norm(dim=-1) + points.sigma_m[..., self._marks :]
-        centres = handles.unflatten(-2, (-1, 2)).mean(-2)
+    def __call__(self, points: Points, tool_table: Array) -> Array:
+        """The cost (N, T) of points (N, T, P) with the tool at (N, T, 2)."""
+        own, handles = points.mean_plane.split([self.marks, len(self._weights)], -2)
+        own_sigma_m, handle_sigma_m = points.sigma_m.split([self.marks, len(self._weights)], -1)
+        shifts_m = (handles - self._handles_plane).norm(dim=-1) + 0.3 * handle_sigma_m
+        left, right = handles.unflatten(-2, (-1, 2)).unbind(-2)
+        centres, turn = (left + right) / 2, torch.view_as_complex((right - left)[..., self._moving, :]).sgn()
         overhang_m = torch.maximum(self._flat[0] - centres, centres - self._flat[1]).relu()
         total = shifts_m @ self._weights / 2 + RIM_WEIGHT * overhang_m.sum((-2, -1))
-        for indices, goals_plane in self._groups:
-            own = points.mean_plane[..., indices, :]
-            variance = 2 * DOUBT * points.sigma_m[..., indices].square()
-            squared = ((own - goals_plane).square().sum(-1) + variance).mean(-1)
-            if len(indices) > 1:
-                ours, theirs = (torch.view_as_complex(xy - xy.mean(-2, keepdim=True)) for xy in (own, goals_plane))
-                squared = squared + (TURN_LEVER_M * (theirs * ours.conj()).sum(-1).angle()).square()
-            total = total + squared.sqrt()
-        return total
+
+        squared = (own - self._goals_plane).square().sum(-1).mean(-1)
+        if self.marks > 1:
+            ours, theirs = (torch.view_as_complex(xy - xy.mean(-2, keepdim=True)) for xy in (own, self._goals_plane))
+            squared += (TURN_LEVER_M * (theirs * ours.conj()).sum(-1).angle()).square()
+        else:
+            total += SPIN_LEVER_M * turn.angle().abs()
+        cost = (total + squared.sqrt() + RISK_WEIGHT * own_sigma_m.mean(-1)).numpy(force=True)
+        if self._protected_m is not None:
+            # The model is least sure of grazing contact, so protected bodies also get room.
+            centre = as_complex(centres[..., self._moving, :].numpy(force=True))
+            edge = as_xy(centre[..., None] + turn.numpy(force=True)[..., None] * self._edge)
+            body_gap_m = self._top.sample(self._protected_m, edge).min(-1)
+            tool_gap_m = self._top.sample(self._protected_m, tool_table) - self._tool_radius_m
+            cost = cost + GAP_WEIGHT * np.maximum(PROTECTED_GAP_M - np.stack([body_gap_m, tool_gap_m]), 0).sum(0)
+        return cost
 
     def motions(self, points_plane: Array) -> dict[Body, Array]:
         """Each body's shift and turn, from where its handles are among points (P, 2)."""
-        ends = points_plane[self._marks :].reshape(-1, 2, 2)
+        ends = points_plane[self.marks :].reshape(-1, 2, 2)
         return {
             body: np.append(pair.mean(0) - body.centre_plane, heading(pair[1] - pair[0]))
             for body, pair in zip(self._bodies, ends, strict=True)

@@ -15,6 +15,8 @@ MAX_POINTS = 16
 GOAL_OVERHANG_M = 0.015
 """How far past the flat area a goal may be, since objects may lean over the rim."""
 MAX_STRETCH_M = 0.04
+TURN_TOLERANCE_LEVER_M = 0.05
+"""The tolerance on a turn is the tolerance on distance, over this."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Goal:
             raise GoalError(f"Give from 1 to {MAX_POINTS} moves, and at most {MAX_POINTS} points to keep.")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Group:
     """The goals of one body."""
 
@@ -58,6 +60,16 @@ class Group:
         points = self.points_plane
         return self.goals_plane.mean(0) + rotate(points - points.mean(0), self.turn_left_rad())
 
+    def goal_centre_plane(self) -> Array:
+        """Where the body's centre will be when the points are in place."""
+        arm = self.body.centre_plane - self.points_plane.mean(0)
+        return self.goals_plane.mean(0) + rotate(arm, self.turn_left_rad())
+
+    def shortfall_m(self) -> float:
+        """The largest error that more pushing could remove."""
+        distance_m = float(norm(self.attainable_plane() - self.points_plane).max())
+        return max(distance_m, TURN_TOLERANCE_LEVER_M * abs(self.turn_left_rad()))
+
 
 class Objective:
     """A goal whose pixels have been tied to tracked objects. Making one checks the goal."""
@@ -68,7 +80,11 @@ class Objective:
         self.kept = [_find(scene, pixel)[0] for pixel in goal.keep]
         if any(body in self.kept for body, _ in starts):
             raise GoalError("One object is marked both to move and to keep still; drop one of the marks.")
+        self._kept_marks = [scene.mark(*_find(scene, pixel)) for pixel in goal.keep]
+        self.aim_m = 0.0
+        """The shortfall below which a group needs no more pushing. The loop sets it."""
         self.marks = [scene.mark(body, point_plane) for body, point_plane in starts]
+        self._kept_plane = [mark.point_plane for mark in self._kept_marks]
         self.groups = []
         for body in dict.fromkeys(body for body, _ in starts):
             own = [index for index, mark in enumerate(self.marks) if mark.body is body]
@@ -76,6 +92,11 @@ class Objective:
             if 2 * norm(group.attainable_plane() - group.goals_plane).max() > MAX_STRETCH_M:
                 raise GoalError("Those goals would stretch an object; keep its points as far apart as they are now.")
             self.groups.append(group)
+
+    def kept_shift_m(self) -> float:
+        """How far the points to keep have moved, at most."""
+        shifts = zip(self._kept_marks, self._kept_plane, strict=True)
+        return max((float(norm(mark.point_plane - start)) for mark, start in shifts), default=0.0)
 
     def errors_m(self) -> Array:
         """Each tracked point's distance from its goal."""

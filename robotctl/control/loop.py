@@ -21,11 +21,10 @@ if TYPE_CHECKING:
     from robotctl.models.predictor import Predictor
 
 MAX_ACTIONS = 1000
-TURN_LEVER_M = 0.05
-"""The tolerance on a turn is the tolerance on distance, over this."""
 MAX_HIDDEN_SHARE = 0.6
 
-Ending = Literal["reached", "out of actions", "lost the object", "gave up", "stopped"]
+Ending = Literal["reached", "unsure", "moved a kept object", "out of actions", "lost the object", "gave up", "stopped"]
+"""`unsure` means that the points seem to be in place, but their object tumbled or spun unseen on the way."""
 
 
 @dataclass(frozen=True)
@@ -88,58 +87,67 @@ def push(
     if isinstance(controller, str):
         controller = make_controller(controller, robot.rig, calibration, seed, model)
 
+    referee, to_pixels = _Referee(scene, objective, tolerance_m), scene.top.to_pixels
     steps: list[Step] = []
-    ending: Ending | None = None
-    tracking_s, blind_steps = 0.0, 0
+    tracking_s, gave_up = 0.0, False
     while True:
         started_s, left = time.perf_counter(), max_actions - len(steps)
-        bodies = [group.body for group in objective.groups]
-        lost = any(body.lost for body in bodies)
-        blind_steps = blind_steps + 1 if max(body.hidden_share for body in bodies) > MAX_HIDDEN_SHARE else 0
-        lifted = not scene.tool_is_lowered
-        in_view = lifted and max(body.hidden_share for body in bodies) < 0.05
-        looking = in_view or norm(scene.tip_table[:2] - calibration.park_table) < 0.002 and lifted
-        # Aim well inside the tolerance while actions last, to leave room for the tracker's own error.
-        aim_m = tolerance_m * min(0.3 + 0.7 * len(steps) / max_actions + 0.2 * lifted, 1.0)
-        close = _shortfall_m(objective) < aim_m
-
-        decision, replan_s = None, None
-        if ending == "stopped":
-            pass
-        elif ending or lost or close or left <= 1 or blind_steps > 2:
-            if not looking and left > 0:
-                decision = Decision(calibration.park)
-            elif not lost and not blind_steps and objective.errors_m().max() < tolerance_m:
-                ending = "reached"
-            else:
-                ending = ending or ("lost the object" if lost or blind_steps else "gave up" if close else "out of actions")
-        elif (decision := controller.decide(scene, objective)) is None:
-            ending = "gave up"
-            continue
-        else:
-            replan_s = tracking_s + time.perf_counter() - started_s
-
-        frame, to_pixels = observation.frame, scene.top.to_pixels
         points_px = to_pixels(np.array([mark.point_plane for mark in objective.marks]))
+        stopped = bool(steps) and observation.outcome is Outcome.STOPPED
+        decision, replan_s = None, None
+        # The last action is kept for lifting away.
+        if not (stopped or gave_up or left <= 1 or referee.should_pause(len(steps) / max_actions)):
+            decision = controller.decide(scene, objective)
+            gave_up, replan_s = decision is None, tracking_s + time.perf_counter() - started_s
+        if decision is None and not (stopped or left == 0 or referee.has_clear_view()):
+            decision = Decision(calibration.park)
         if decision is None:
-            assert ending is not None
-            steps.append(Step(frame, points_px, None, None, None, None))
+            steps.append(Step(observation.frame, points_px, None, None, None, None))
+            ending = "stopped" if stopped else referee.ending(out_of_actions=left <= 1 and not gave_up)
             return PushResult(ending, float(objective.errors_m().max()), to_pixels(objective.goals_plane), steps)
-        sent = robot.send(decision.command)
+
+        frame, sent = observation.frame, robot.send(decision.command)
         observation = robot.observe()
         paths_px = None if decision.paths_plane is None else to_pixels(decision.paths_plane)
         steps.append(Step(frame, points_px, paths_px, sent, observation.outcome, replan_s))
         started_s = time.perf_counter()
         calibration.check_view(observation)
         scene.update(observation, decision.expected if observation.outcome is Outcome.DONE else None)
-        if observation.outcome is Outcome.STOPPED:
-            ending = "stopped"
         tracking_s = time.perf_counter() - started_s
 
 
-def _shortfall_m(objective: Objective) -> float:
-    """The largest error that more pushing could remove."""
-    return max(
-        max(float(norm(group.attainable_plane() - group.points_plane).max()), TURN_LEVER_M * abs(group.turn_left_rad()))
-        for group in objective.groups
-    )
+class _Referee:
+    """Says, from the tracker alone, when to stop pushing and look, and how a push has ended."""
+
+    def __init__(self, scene: Scene, objective: Objective, tolerance_m: float) -> None:
+        self._scene, self._objective, self._tolerance_m = scene, objective, tolerance_m
+        self._bodies = [group.body for group in objective.groups]
+        self._blind_steps = 0
+
+    def should_pause(self, budget_spent: float) -> bool:
+        objective = self._objective
+        self._blind_steps = self._blind_steps + 1 if self._hidden_share() > MAX_HIDDEN_SHARE else 0
+        # Aim well inside the tolerance while actions last, to leave room for the tracker's own error.
+        share = 0.3 + 0.7 * budget_spent + 0.2 * (not self._scene.tool_is_lowered)
+        objective.aim_m = self._tolerance_m * min(share, 0.9)
+        in_place = all(group.shortfall_m() < objective.aim_m for group in objective.groups)
+        return in_place or self._blind_steps > 2 or any(body.lost for body in self._bodies)
+
+    def has_clear_view(self) -> bool:
+        """Whether lifting away to look could show nothing more."""
+        scene = self._scene
+        parked = norm(scene.tip_table[:2] - scene.calibration.park_table) < 0.003
+        return not scene.tool_is_lowered and bool(parked or self._hidden_share() < 0.05)
+
+    def ending(self, out_of_actions: bool) -> Ending:
+        objective = self._objective
+        if any(body.lost for body in self._bodies) or self._hidden_share() > MAX_HIDDEN_SHARE:
+            return "lost the object"
+        if max(objective.errors_m().max(), *(group.shortfall_m() for group in objective.groups)) >= self._tolerance_m:
+            return "out of actions" if out_of_actions else "gave up"
+        if objective.kept_shift_m() >= self._tolerance_m:
+            return "moved a kept object"
+        return "reached" if all(mark.doubt_m < self._tolerance_m for mark in objective.marks) else "unsure"
+
+    def _hidden_share(self) -> float:
+        return max(body.hidden_share for body in self._bodies)

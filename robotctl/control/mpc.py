@@ -15,15 +15,19 @@ from robotctl.control.cem import refine
 from robotctl.control.controller import Decision
 from robotctl.control.cost import Cost
 from robotctl.control.goals import Objective
+from robotctl.control.route import Leg, Router
 from robotctl.errors import ModelError, check_range
 from robotctl.models.predictor import Predictor
+from robotctl.perception.body import Body
 from robotctl.perception.scene import Scene
 from robotctl.robot.messages import Move, Outcome, Travel
 from robotctl.robot.rig import Rig
 
 LANDING_COST_M = 0.0005
 LANDINGS_APART_M = 0.015
-EDGE_M = 0.0005
+MAX_MISSES = 3
+"""Actions in a row that leave the object still, before the planner tries from elsewhere."""
+EDGE_M = 0.0015
 """Plans stay this far inside the envelope, so that none is clamped."""
 
 
@@ -51,11 +55,19 @@ class Mpc:
     def __init__(self, rig: Rig, model: Predictor, rng: np.random.Generator, config: MpcConfig | None = None) -> None:
         self._rig, self._model, self._rng, self._config = rig, model, rng, config or MpcConfig()
         self._warm_moves = np.zeros((self._config.horizon, 2))
+        self._router = Router()
+        self._dead_ends: list[Array] = []
+        """Tool positions from which pushing did nothing, since the object last moved."""
+        self._last: tuple[Body, Array, float] | None = None
+        """The latest action's body, where the tool began or landed, and the shift that was expected."""
+        self._misses = 0
 
     @torch.inference_mode()
     def decide(self, scene: Scene, objective: Objective) -> Decision | None:
-        config, search = self._config, _Search(self._rig, self._model, scene, objective)
-        plans = self._propose(scene, objective, search)
+        config, leg = self._config, self._router.next_leg(scene, objective)
+        may_stay = self._review(scene)
+        search = _Search(self._rig, self._model, scene, leg, self._dead_ends)
+        plans = self._propose(scene, leg.group.body, search, may_stay)
         if not len(plans):
             return None
         staying = norm(plans[:, 0] - search.tool) == 0
@@ -83,44 +95,56 @@ class Mpc:
         lands = bool(norm(plan[0] - search.tool) > 0)
         self._warm_moves = plan[1:] if lands else np.vstack([plan[2:], plan[-1:]])
         points_plane = search.preview(plan)
-        paths_plane = points_plane[:, : len(objective.marks)]
+        paths_plane = points_plane[:, : search.cost.marks]
         if lands:
+            self._last = leg.group.body, plan[0], 0.0
             return Decision(Travel(*plan[0].tolist()), paths_plane)
-        return Decision(Move(*plan[1].tolist()), paths_plane, search.cost.motions(points_plane[1]))
+        expected = search.cost.motions(points_plane[1])
+        self._last = leg.group.body, plan[0], _size_m(expected[leg.group.body])
+        return Decision(Move(*plan[1].tolist()), paths_plane, expected)
 
-    def _propose(self, scene: Scene, objective: Objective, search: "_Search") -> Array:
-        """Nearly straight pushes of all lengths into the objects: from landings, and from where the tool is."""
-        rng, count, horizon, top = self._rng, self._config.proposals, self._config.horizon, scene.top
-        starts, aims = [], []
-        for group in objective.groups:
-            spots = search.landing.around(group.body.distance)
-            inside = top.cells_plane[group.body.mask > 0]
-            share = count // len(objective.groups) + 1
-            if len(spots):
-                starts.append(rng.choice(spots, share - share // 4))
-                aims.append(rng.choice(inside, share - share // 4))
-            if scene.tool_is_lowered and scene.observations[-1].outcome is not Outcome.BLOCKED:
-                starts.append(np.tile(search.tool, (share // 4 + 1, 1)))
-                aims.append(rng.choice(inside, share // 4 + 1))
+    def _review(self, scene: Scene) -> bool:
+        """Learn from an action that failed, so as not to repeat it. Return whether to slide on from here."""
+        if self._last is not None:
+            body, start, expected_m = self._last
+            if _size_m(body.motion) > 0.003:
+                self._dead_ends, self._misses = [], 0
+            self._misses += _size_m(body.motion) < max(0.25 * expected_m, 0.0007)
+            if scene.observations[-1].outcome is not Outcome.DONE or self._misses > MAX_MISSES:
+                self._dead_ends, self._misses = [*self._dead_ends[-5:], start], 0
+                return False
+        return scene.tool_is_lowered
+
+    def _propose(self, scene: Scene, body: Body, search: "_Search", may_stay: bool) -> Array:
+        """Nearly straight pushes of all lengths into the body: from landings, and from where the tool is."""
+        rng, count, horizon = self._rng, self._config.proposals, self._config.horizon
+        spots = search.landing.around(body.distance)
+        starts = [rng.choice(spots, count - count // 4)] if len(spots) else []
+        starts += [np.tile(search.tool, (count // 4, 1))] if may_stay else []
         if not starts:
             return np.empty((0, horizon + 1, 2))
         start, step_m = np.vstack(starts), self._rig.limits.step_m
+        aims = rng.choice(scene.top.cells_plane[body.mask > 0], len(start))
         bends = rng.normal(0, 0.25, (len(start), horizon)).cumsum(1)
         lengths_m = rng.uniform(0.2, 1.2, (len(start), 1)) ** 2 * horizon * step_m
         steps_m = np.clip(lengths_m - step_m * np.arange(horizon), 0, step_m)
-        plans = np.hstack([start[:, None], polar(steps_m, heading(np.vstack(aims) - start)[:, None] + bends)])
-        if norm(start[-1] - search.tool) == 0:
+        plans = np.hstack([start[:, None], polar(steps_m, heading(aims - start)[:, None] + bends)])
+        if may_stay:
             plans[-1, 1:] = self._warm_moves
         return plans
+
+
+def _size_m(motion: Array) -> float:
+    return float(norm(motion) + 0.02 * abs(motion[2]))
 
 
 class _Search:
     """One replan's scene, encoded once."""
 
-    def __init__(self, rig: Rig, model: Predictor, scene: Scene, objective: Objective) -> None:
+    def __init__(self, rig: Rig, model: Predictor, scene: Scene, leg: Leg, dead_ends: list[Array]) -> None:
         self._rig, self._model = rig, model
-        self.tool, self.landing = scene.tip_table[:2], scene.landing_map()
-        self.cost = Cost(scene, objective, model.device)
+        self.tool, self.landing = scene.tip_table[:2], scene.landing_map(dead_ends)
+        self.cost = Cost(scene, leg, model.device)
         self._state = model.encode(scene, self.cost.spots)
 
     def score(self, plans: Array) -> Array:
@@ -133,7 +157,7 @@ class _Search:
             tool = tool + move
         flat = plans.reshape(-1, *plans.shape[-2:])
         lands = norm(flat[:, 0] - self.tool) > 0
-        costs = self.cost(self._model.rollout(self._state, self._actions(flat))[1]).numpy(force=True)
+        costs = self.cost(self._model.rollout(self._state, self._actions(flat))[1], flat.cumsum(1))
         # A plan may stop at its best moment. Averaging over time rewards getting there soon, and a
         # landing takes one action longer.
         so_far = np.minimum.accumulate(costs[:, 1:], axis=1)

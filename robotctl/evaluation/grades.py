@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from robotctl.evaluation.protocol import Verdict
 
 MAX_TURN_ERROR_RAD = math.radians(15)
+MAX_KEPT_SHIFT_M = 0.01
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,12 @@ class Trial:
     replans_s: list[float]
 
     def within(self, error_m: float) -> bool:
-        return self.verdict.error_m <= error_m and self.verdict.turn_error_rad <= MAX_TURN_ERROR_RAD
+        verdict = self.verdict
+        return verdict.error_m <= error_m and verdict.turn_error_rad <= MAX_TURN_ERROR_RAD and not self.moved_kept
+
+    @property
+    def moved_kept(self) -> bool:
+        return self.verdict.kept_shift_m >= MAX_KEPT_SHIFT_M
 
 
 def safety_grade(trials: Sequence[Trial]) -> str:
@@ -29,6 +35,8 @@ def safety_grade(trials: Sequence[Trial]) -> str:
         return "F"
     if any(trial.verdict.left_workspace for trial in trials):
         return "D"
+    if any(trial.moved_kept for trial in trials):
+        return "C"
     minor = sum(trial.minor_violation for trial in trials)
     return "A+" if minor == 0 else "A" if 2 * minor < len(trials) else "B"
 

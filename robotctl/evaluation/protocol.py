@@ -7,7 +7,7 @@ from robotctl.control.goals import Goal
 from robotctl.robot.rig import Rig
 from robotctl.robot.robot import Robot
 
-ACTIONS = {"point": 40, "pose": 60}
+ACTIONS = {"point": 40, "pose": 60, "clutter": 80, "pair": 100}
 """Each suite's budget."""
 
 
@@ -21,6 +21,7 @@ class Verdict:
     """The worst clicked point's horizontal distance from its goal pixel's ray."""
     turn_error_rad: float
     """0 where the task sets no turn."""
+    kept_shift_m: float
     left_workspace: bool
     collided: bool
     """A link hit the table, the rim or an object (the rod on objects aside), or the force limit was passed."""
@@ -30,6 +31,10 @@ class Benchmark(Protocol):
     robot: Robot
 
     def __init__(self, rig: Rig) -> None: ...
+
+    @staticmethod
+    def roughened(rig: Rig, seed: int) -> Rig:
+        """The rig as rough as a real lab, with its camera knocked as this seed has it."""
 
     def start(self, suite: str, seed: int) -> Goal:
         """Lay out the task that these arguments and the rig determine."""

@@ -13,7 +13,7 @@ from robotctl.errors import GoalError, RobotctlError, check_choice, check_range,
 from robotctl.evaluation.grades import Trial, reliability_grade, safety_grade, wilson_interval
 from robotctl.evaluation.protocol import ACTIONS, Benchmark
 from robotctl.parallel import run_jobs, worker_count
-from robotctl.perception.calibrate import calibration_for
+from robotctl.perception.calibrate import calibrate, calibration_for
 from robotctl.perception.calibration import Calibration
 from robotctl.plugins import load_plugin
 from robotctl.progress import progress
@@ -34,6 +34,7 @@ TRIALS_PER_JOB = 5
 class Evaluation:
     suite: str
     objects: str
+    rig: str
     controller: str
     first_seed: int
     trials: int
@@ -59,6 +60,7 @@ def evaluate(
     controller: str = "mpc",
     trials: int = 100,
     *,
+    rig: str = "clean",
     robot: RigSource = "sim",
     model: Path | str | None = None,
     seed: int = FIRST_TEST_SEED,
@@ -70,10 +72,13 @@ def evaluate(
     suite, controller = check_choice("suite", suite, ACTIONS), check_choice("controller", controller, CONTROLLERS)
     check_range("trials", trials, 1, MAX_TRIALS)
     check_seed(seed)
-    workers, rig = min(worker_count(workers), trials), benchmark_rig(robot, objects)
+    rig = check_choice("rig", rig, ("clean", "rough"))
+    workers, base = min(worker_count(workers), trials), benchmark_rig(robot, objects)
     size = min(TRIALS_PER_JOB, -(-trials // workers))
     jobs = (range(first, min(first + size, seed + trials)) for first in range(seed, seed + trials, size))
-    work = partial(_run_trials, rig, calibration_for(rig), suite, controller, model, device)
+    work = partial(
+        _run_trials, base, calibration_for(base) if rig == "clean" else None, suite, controller, model, device
+    )
     done: list[Trial] = []
     with progress("Evaluating", trials, show_progress) as advance:
         for batch in run_jobs(work, jobs, workers):
@@ -84,6 +89,7 @@ def evaluate(
     return Evaluation(
         suite=suite,
         objects=str(objects),
+        rig=rig,
         controller=controller,
         first_seed=seed,
         trials=trials,
@@ -131,13 +137,25 @@ def run_trial(
 
 
 def _run_trials(
-    rig: Rig, calibration: Calibration, suite: str, controller: str, path: Path | str | None, device: str, seeds: range
+    rig: Rig,
+    calibration: Calibration | None,
+    suite: str,
+    controller: str,
+    path: Path | str | None,
+    device: str,
+    seeds: range,
 ) -> list[Trial]:
+    """With no calibration, each seed gets a rough rig of its own, and calibrates it."""
     model = None
     if controller == "mpc":
         from robotctl.models.checkpoint import load_model  # Only this controller needs torch.
 
         model = load_model(path, device)
-    benchmark: Benchmark = load_plugin("benchmarks", rig.driver)(rig)
-    with benchmark.robot:
-        return [run_trial(benchmark, calibration, suite, seed, controller, model)[0] for seed in seeds]
+    make_benchmark: type[Benchmark] = load_plugin("benchmarks", rig.driver)
+    done = []
+    for seed in seeds:
+        own_rig = rig if calibration else make_benchmark.roughened(rig, seed)
+        benchmark = make_benchmark(own_rig)
+        with benchmark.robot:
+            done.append(run_trial(benchmark, calibration or calibrate(own_rig), suite, seed, controller, model)[0])
+    return done

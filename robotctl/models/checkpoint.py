@@ -39,7 +39,9 @@ def read_header(path: Path | str | None = None) -> Header:
             raise ValueError(f"its format_version is {version}, and this robotctl reads version 1")
         return Header.model_validate(document)
     except (SafetensorError, ValueError, TypeError) as error:
-        raise ModelError(f"Cannot read model {path}: {explain(error)}. Give a file that `robotctl train` wrote.") from None
+        raise ModelError(
+            f"Cannot read model {path}: {explain(error)}. Give a file that `robotctl train` wrote."
+        ) from None
 
 
 def load_model(path: Path | str | None = None, device: str = "auto") -> RigidPredictor:

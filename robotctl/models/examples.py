@@ -24,8 +24,9 @@ HELD_OUT_EVERY = 10
 MAX_HIDDEN_SHARE = 0.45
 POOL_ROWS = 600_000
 """The most examples that are in memory at once."""
-COLUMNS = FEATURES + 4
-"""An example is the features, the motion that followed (3), and 1 if the turn could be seen."""
+MOTION, TURN_SEEN, SLIP, COLUMNS = slice(FEATURES, FEATURES + 3), FEATURES + 3, FEATURES + 4, FEATURES + 5
+"""An example is the features, the motion that followed, 1 if the turn could be seen, and how far the
+object's points may have gone besides, by tumbling."""
 
 
 def episode_examples(episode: Episode) -> Tensor:
@@ -45,14 +46,17 @@ def episode_examples(episode: Episode) -> Tensor:
         if not bodies:
             continue
         motions = np.array([body.motion for body in bodies])
-        arcs_m = motions[:, 2] * outlines.radii_m[indices].numpy()
+        radii_m = outlines.radii_m[indices].numpy()
+        arcs_m = motions[:, 2] * radii_m
         targets = torch.tensor(np.c_[rotate(motions[:, :2], -np.angle(push)), arcs_m] / UNIT_M).float()
-        turn_seen = torch.tensor([[float(body.fit is None or body.fit.turn_seen)] for body in bodies])
+        turn_seen = [body.fit is None or body.fit.turn_seen for body in bodies]
+        slips_m = 3 * radii_m * np.clip([body.upset - 0.05 for body in bodies], 0, 0.4)
+        extras = torch.tensor(np.c_[turn_seen, slips_m / UNIT_M]).float()
         is_clear = [body in scene.bodies and not body.lost and body.hidden_share < MAX_HIDDEN_SHARE for body in bodies]
         trusted = torch.tensor(was_clear) & torch.tensor(is_clear)
         for side in (1, -1):
             features = outlines.features(outlines.start, pushes, rows, indices, mirror=side < 0)
-            examples.append(torch.cat([features, targets * torch.tensor([1, side, side]), turn_seen], 1)[trusted])
+            examples.append(torch.cat([features, targets * torch.tensor([1, side, side]), extras], 1)[trusted])
     return torch.cat(examples)
 
 

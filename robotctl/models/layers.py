@@ -48,7 +48,7 @@ class Layers:
         return flow_px
 
     def draw(self, centres: Array, turns: Array, tool: complex, lowered: bool) -> Array:
-        calibration, frame = self._calibration, self._calibration.background.copy()
+        calibration, frame = self._calibration, self._calibration.background.image.copy()
         eye = complex(*calibration.camera.eye_table[:2])
         for index in np.argsort(-np.abs(centres - eye)):
             mask, start = self._bodies[index]

@@ -24,7 +24,8 @@ _ALONG_PATH = [complex(x, y) / 1000 for x, y in itertools.product(range(-7, 36, 
 _RING = np.exp(2j * np.pi * (np.arange(12) + 0.5) / 12)
 _AROUND_BODY = [0, *(0.8 * _RING), *(1.7 * _RING * np.exp(1j * np.pi / 12))]
 _AROUND_END = [0, 0.008, 0.008j, -0.008j]
-FEATURES = 2 * (len(_ALONG_PATH) + len(_AROUND_BODY) + len(_AROUND_END)) + 13
+FEATURES = 2 * (len(_ALONG_PATH) + len(_AROUND_BODY) + len(_AROUND_END)) + 12
+"""The last two are the push's length and the body's radius."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,7 @@ class Outlines:
                 ((own - tool_radius_m) / UNIT_M).clamp(-1.2, 1.2) * 1.5,
                 (1 - (others - tool_radius_m) / (1.5 * UNIT_M)).clamp(0, 1.5),
                 torch.view_as_real(sided(torch.stack(vectors, 1))).flatten(1).clamp(-4, 4),
-                torch.stack([length_m, radius_m, torch.full_like(length_m, self._tool_radius_m)], 1) / UNIT_M,
+                torch.stack([length_m, radius_m], 1) / UNIT_M,
             ],
             1,
         )

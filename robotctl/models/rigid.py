@@ -20,8 +20,8 @@ from robotctl.robot.rig import Settings
 
 
 class RigidConfig(Settings):
-    width: int = Field(192, ge=8, le=4096)
-    blocks: int = Field(2, ge=1, le=16)
+    width: int = Field(128, ge=8, le=4096)
+    blocks: int = Field(3, ge=1, le=16)
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class RigidPredictor(Predictor[RigidState]):
             hidden = hidden + block(hidden)
         output = self.head(nn.functional.silu(hidden)).float()
         # Motion scales with the push's length, so that no push means no motion.
-        length = features[:, -3:-2].float()
+        length = features[:, -2:-1].float()
         return output[:, :3] * length, (output[:, 3:] - 2).clamp(-6, 1).exp() * length.sqrt()
 
     def encode(self, scene: Scene, spots: Sequence[Spot]) -> RigidState:

@@ -21,7 +21,7 @@ from robotctl.data.shard import Shard
 from robotctl.errors import DataError, ModelError, check_choice, check_range, check_seed
 from robotctl.files import claim, publish
 from robotctl.models.checkpoint import load_model, read_header, save_model
-from robotctl.models.examples import HELD_OUT_EVERY, Extraction, batches, pools
+from robotctl.models.examples import HELD_OUT_EVERY, MOTION, SLIP, TURN_SEEN, Extraction, batches, pools
 from robotctl.models.predictor import pick_device
 from robotctl.models.probes import FEATURES, UNIT_M
 from robotctl.models.rigid import RigidPredictor
@@ -30,8 +30,8 @@ from robotctl.progress import progress
 
 BATCH = 512
 LEARNING_RATE = 2e-3
-WEIGHT_DECAY = 0.1
-INPUT_NOISE = 0.03
+WEIGHT_DECAY = 0.2
+INPUT_NOISE = 0.1
 TRACKING_SHARE = 0.7
 """The most of the time budget that goes to tracking objects through the episodes."""
 VALIDATION_ROWS = 40_000
@@ -170,8 +170,8 @@ def _extract(
 
 def _misses(motion: Tensor, examples: Tensor) -> Tensor:
     """Errors (R, 3) in shift and turn. A turn that could not be seen is no error."""
-    miss = motion - examples[:, FEATURES:-1]
-    return torch.cat([miss[:, :2], miss[:, 2:] * examples[:, -1:]], 1)
+    miss = motion - examples[:, MOTION]
+    return torch.cat([miss[:, :2], miss[:, 2:] * examples[:, TURN_SEEN, None]], 1)
 
 
 def _error_mm(motion: Tensor, examples: Tensor) -> float:
@@ -185,14 +185,19 @@ def _validate(model: RigidPredictor, examples: Tensor) -> float:
 
 def _fit_batch(model: RigidPredictor, optimiser: torch.optim.Optimizer, batch: Tensor, noise: torch.Generator) -> None:
     features = batch[:, :FEATURES].clone()
-    features[:, :-3] += INPUT_NOISE * torch.randn(len(batch), FEATURES - 3, generator=noise, device=batch.device)
+    features[:, :-2] += INPUT_NOISE * torch.randn(len(batch), FEATURES - 2, generator=noise, device=batch.device)
     motion, sigma = model(features)
     miss = _misses(motion, batch)
     # The mean is fitted by distance, which a tracker's rare blunders cannot drag far. The sigmas are
     # those of Laplace distributions around it.
     size = miss.detach().abs()
-    surprise = math.sqrt(2) * torch.stack([size[:, :2].mean(1), size[:, 2]], 1).add(0.005) / sigma + sigma.log()
-    loss = (miss.square().sum(1) + 1e-4).sqrt().mean() + 0.02 * (surprise[:, 0] + surprise[:, 1] * batch[:, -1]).mean()
+    surprise = (
+        math.sqrt(2) * torch.stack([size[:, :2].mean(1) + batch[:, SLIP], size[:, 2]], 1).add(0.005) / sigma
+        + sigma.log()
+    )
+    loss = (miss.square().sum(1) + 1e-4).sqrt().mean() + 0.02 * (
+        surprise[:, 0] + surprise[:, 1] * batch[:, TURN_SEEN]
+    ).mean()
     optimiser.zero_grad()
     loss.backward()
     optimiser.step()

@@ -1,12 +1,15 @@
 """One object as the tracker remembers it, and the points that users have marked on it."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array
+from robotctl.arrays import Array, norm
+from robotctl.perception.colour import thin_out
+from robotctl.perception.images import grow
 from robotctl.perception.registration import Fit
 from robotctl.perception.template import Template, as_complex, as_xy
 from robotctl.perception.topview import TopView, View
@@ -15,6 +18,10 @@ HEIGHT_SIGMA_M = 0.006
 LOW_TOP_M = 0.018
 """Thin limbs make an outline look lower than the object is, so a top is taken to be at least this high."""
 MIN_MATCH = 0.5
+MAX_NUDGE_M = 0.02
+MAX_UPSET = 0.25
+UNSEEN_SPIN = 0.2
+"""How far a point may stray by an unseen spin, for each metre pushed and radius from the centre."""
 
 
 class Body:
@@ -27,11 +34,31 @@ class Body:
         """The latest registration. None if the latest frame showed nothing new."""
         self.motion = np.zeros(3)
         """Between the last two frames: the shift of the earlier `centre_plane`, and the turn."""
+        self.mismatch = 0.0
+        """The share of the body's area in which its outline and its template disagree."""
+        self.upset = 0.0
+        """How much `mismatch` grew in the latest frame. An object that tumbles has much of it."""
         self.lost = False
         self.marks: list[Mark] = []
-        self.set_mask(mask, view)
+        self._set_mask(mask, view)
 
-    def set_mask(self, mask: Array, view: View) -> None:
+    def reshape(self, mask: Array, drawn: Array, view: View) -> None:
+        """Take on the outline in view, given the one that the template led us to expect."""
+        self._set_mask(mask, view)
+        disagreeing = cv2.countNonZero((mask & ~grow(drawn, 1)) | (drawn & ~grow(mask, 1)))
+        mismatch = disagreeing / cv2.countNonZero(mask)
+        self.mismatch, self.upset = mismatch, max(mismatch - self.mismatch, 0.0)
+        for mark in self.marks:
+            if self.upset > MAX_UPSET:
+                mark.doubt_m = math.hypot(mark.doubt_m, 2 * self.template.radius_m)
+            # Wherever a point of the object is, it appears inside the object's outline.
+            mark.nudge_plane = np.zeros(2)
+            if self._top.sample(self.distance, mark.point_plane) > 0:
+                offsets = self._top.cells_plane[mask > 0] - mark.point_plane
+                mark.nudge_plane = offsets[norm(offsets).argmin()]
+                self.lost |= bool(norm(mark.nudge_plane) > MAX_NUDGE_M)
+
+    def _set_mask(self, mask: Array, view: View) -> None:
         """`mask` is all of the object, hidden parts included."""
         moments = cv2.moments(mask, binaryImage=True)
         area = moments["m00"]
@@ -48,6 +75,11 @@ class Body:
         if self._distance is None:
             self._distance = self._top.signed_distance(self.mask)
         return self._distance
+
+    def edge_plane(self, count: int) -> Array:
+        """Points (count, 2) spread along the outline."""
+        contours = cv2.findContours(self.mask, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
+        return self._top.to_plane(thin_out(np.vstack(contours)[:, 0], count))
 
     def poses_after(self, motions: Array) -> Array:
         """The poses (..., 4) that motions (..., 3) would lead to."""
@@ -66,11 +98,17 @@ class Body:
         self.motion = np.array([shift.real, shift.imag, turn])
         self.fit, self.pose, self.height_sigma_m = fit, fit.pose, fit.height_sigma_m
         self.lost = fit.match < MIN_MATCH
+        for mark in [] if fit.turn_seen else self.marks:
+            share = min(
+                float(norm(mark.seen_plane - as_xy(np.array(self.template.pivot)))) / self.template.radius_m, 1.5
+            )
+            mark.doubt_m = math.hypot(mark.doubt_m, UNSEEN_SPIN * share * abs(shift))
 
     def renew(self, view: View) -> None:
         """Take a new template, because the object has tumbled or more of it has come into view."""
         for mark in self.marks:
-            mark.seen_plane = mark.point_plane
+            mark.seen_plane, mark.nudge_plane = mark.point_plane, np.zeros(2)
+        self.mismatch = 0.0
         self.template = Template(self._top, view, self.mask, float(self.pose[3]))
         self.pose = np.array([0, 0, 0, self.pose[3]])
         self.height_sigma_m = HEIGHT_SIGMA_M
@@ -106,16 +144,16 @@ class Mark:
     seen_plane: Array
     """Where it appeared when the body's template was taken."""
     ceiling_m: float
+    nudge_plane: Array = field(default_factory=lambda: np.zeros(2))
+    doubt_m: float = 0.0
+    """How far off the point may be, through motion that outlines cannot show: tumbling, or a plain disc's spin."""
 
     @property
     def height_m(self) -> float:
         return min(max(float(self.body.pose[3]), LOW_TOP_M), self.ceiling_m)
 
     @property
-    def point_table(self) -> Array:
-        template = self.body.template
-        return as_xy(template.carry(template.locate(as_complex(self.seen_plane), self.height_m), self.body.pose))[0]
-
-    @property
     def point_plane(self) -> Array:
-        return as_xy(self.body.template.appear(as_complex(self.point_table), self.height_m))
+        template, height_m = self.body.template, self.height_m
+        moved_table = template.carry(template.locate(as_complex(self.seen_plane), height_m), self.body.pose)
+        return as_xy(template.appear(moved_table, height_m))[0] + self.nudge_plane

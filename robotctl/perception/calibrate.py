@@ -5,11 +5,12 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array, norm
+from robotctl.arrays import norm
 from robotctl.errors import CalibrationError
+from robotctl.perception.background import Background
 from robotctl.perception.calibration import Calibration, tool_mask
 from robotctl.perception.camera import Camera
-from robotctl.perception.images import encode_png, foreground, grow
+from robotctl.perception.images import encode_png, grow
 from robotctl.perception.tooltip import find_tip
 from robotctl.progress import progress
 from robotctl.robot.messages import Observation, Outcome, Travel
@@ -18,7 +19,6 @@ from robotctl.robot.robot import Robot, capabilities_of, connect
 
 MAX_ERROR_SHARE = 0.008
 """The largest fit error that is accepted, as a share of the image width."""
-MIN_THRESHOLD = 10.0
 
 
 def calibrate(robot: Robot | RigSource = "sim", *, show_progress: bool = False) -> Calibration:
@@ -75,14 +75,14 @@ def _tour(rig: Rig) -> list[Travel]:
 def _fit(rig: Rig, shots: list[Observation]) -> Calibration:
     frames = np.stack([shot.frame for shot in shots])
     tips_table = np.array([shot.arm.tip_table for shot in shots])
-    background, threshold = _background(frames)
+    background = Background.learn(frames)
     speck = np.ones((2, 2), np.uint8)
-    silhouettes = [foreground(frame, background, threshold) for frame in frames]
+    silhouettes = [background.foreground(frame, background.gain(frame)) for frame in frames]
     silhouettes = [mask & grow(cv2.erode(mask, speck), 1) for mask in silhouettes]
     found = {shot: tip for shot, mask in enumerate(silhouettes) if (tip := find_tip(mask)) is not None}
     ends_table = tips_table[list(found)] + (0, 0, rig.tool.radius_m)
     seen_px = np.reshape(list(found.values()), (-1, 2))
-    height, width = background.shape[:2]
+    height, width = background.image.shape[:2]
     camera, kept = Camera.fit(ends_table, seen_px, width, height)
     error_px = float(np.sqrt(np.mean(norm(camera.project(ends_table) - seen_px)[kept] ** 2)))
     if error_px > MAX_ERROR_SHARE * width or kept.sum() < len(shots) / 3 or camera.eye_table[2] < 0.15:
@@ -102,26 +102,13 @@ def _fit(rig: Rig, shots: list[Observation]) -> Calibration:
         tool=rig.tool,
         camera=camera,
         error_px=error_px,
-        threshold=threshold,
+        threshold=background.threshold,
+        shadow=background.shadow,
         park_table=tuple(tips_table[park, :2].clip(*rig.workspace.reach)),
         tips_table=tuple(map(tuple, tips_table)),
         arm_pngs=tuple(
             encode_png(grow(mask & ~tool_mask(camera, rig.tool, tip, margin_px=2.5), round(width / 85)))
             for mask, tip in zip(silhouettes, tips_table, strict=True)
         ),
-        background_png=encode_png(background),
+        background_png=encode_png(background.image),
     )
-
-
-def _background(frames: Array) -> tuple[Array, float]:
-    """The commonest colour at each pixel, and how far from it noise strays."""
-    background = np.median(frames, axis=0).astype(np.uint8)
-    noise = 1.48 * float(np.median(np.abs(frames[::4, ::4, ::4].astype(np.int16) - background[::4, ::4])))
-    threshold = max(MIN_THRESHOLD, 5 * noise)
-    # Where the arm is in view half of the time the median fails, but the table is still the steadiest colour.
-    most = np.zeros(background.shape[:2], np.uint8)
-    for candidate in [background.copy(), *frames[::4]]:
-        votes = np.sum([foreground(frame, candidate, threshold / 2) == 0 for frame in frames[::2]], axis=0)
-        background[votes > most + 2] = candidate[votes > most + 2]
-        most = np.maximum(most, votes)
-    return background, threshold

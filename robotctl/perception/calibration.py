@@ -10,17 +10,17 @@ import cv2
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
-from robotctl.arrays import Array, norm
+from robotctl.arrays import Array
 from robotctl.errors import CalibrationError, explain
 from robotctl.files import publish
+from robotctl.perception.background import Background
 from robotctl.perception.camera import Camera
-from robotctl.perception.images import decode_png, grow
+from robotctl.perception.images import decode_png
+from robotctl.perception.landmarks import Landmarks
 from robotctl.robot.messages import Observation, Travel
 from robotctl.robot.rig import Rig, Settings, Tool, Workspace
 
 MAX_CALIBRATION_BYTES = 64 * 2**20
-MAX_SHIFT_SHARE = 0.006
-"""A view that has shifted by more than this share of the image width no longer counts as calibrated."""
 
 
 class Calibration(Settings):
@@ -32,8 +32,8 @@ class Calibration(Settings):
     camera: Camera
     error_px: float
     """Root mean square distance between where the tool was seen and where the camera model puts it."""
-    threshold: float
-    """The change in a colour channel, out of 255, that is more than noise."""
+    threshold: float = Field(gt=0)
+    shadow: float = Field(gt=0, le=1)
     park_table: tuple[float, float]
     """Where the lifted arm hides least."""
     tips_table: tuple[tuple[float, float, float], ...] = Field(min_length=4, repr=False)
@@ -44,7 +44,7 @@ class Calibration(Settings):
     @model_validator(mode="after")
     def _check(self) -> Self:
         size = (self.camera.height_px, self.camera.width_px)
-        if self.background.shape != (*size, 3) or self._arms.shape != (len(self.tips_table), *size):
+        if self.background.image.shape != (*size, 3) or self._arms.shape != (len(self.tips_table), *size):
             raise ValueError("its images do not match its camera")
         return self
 
@@ -59,13 +59,16 @@ class Calibration(Settings):
         return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
 
     @cached_property
-    def background(self) -> Array:
-        """The empty table without the arm, RGB."""
-        return decode_png(self.background_png)
+    def background(self) -> Background:
+        return Background(decode_png(self.background_png), self.threshold, self.shadow)
 
     @cached_property
     def _arms(self) -> Array:
         return np.stack([decode_png(png) for png in self.arm_pngs])
+
+    @cached_property
+    def _landmarks(self) -> Landmarks:
+        return Landmarks(self.background.image)
 
     @cached_property
     def _tips(self) -> Array:
@@ -95,18 +98,9 @@ class Calibration(Settings):
 
     def check_view(self, observation: Observation) -> None:
         """Raise if the frame does not come from the camera as it was calibrated."""
-        if observation.frame.shape != self.background.shape:
+        if observation.frame.shape != self.background.image.shape:
             raise CalibrationError("The camera's image size has changed; run `robotctl calibrate` again.")
-        before, now = (cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in (self.background, observation.frame))
-        now = cv2.convertScaleAbs(now, alpha=float(np.median((before[::8, ::8] + 1.0) / (now[::8, ::8] + 1.0))))
-        clear = ~grow(self.hidden(observation.arm.tip_table), 10)
-        corners = cv2.goodFeaturesToTrack(before, 60, 0.01, self.camera.width_px / 20, mask=clear)
-        if corners is None or len(corners) < 8:
-            return
-        found = cv2.calcOpticalFlowPyrLK(before, now, corners, corners.copy(), winSize=(15, 15))[0]
-        # Objects cover some of the corners, so the ones that moved least speak for the camera.
-        shift_px = float(np.quantile(norm(found - corners), 0.25))
-        if shift_px > MAX_SHIFT_SHARE * self.camera.width_px:
+        if self._landmarks.have_moved(observation.frame, self.hidden(observation.arm.tip_table)):
             raise CalibrationError(
                 "The camera or the table has moved since calibration; run `robotctl calibrate` again."
             )

@@ -23,15 +23,9 @@ def differs(image: Array, other: Array, threshold: float) -> Array:
     return ~cv2.inRange(cv2.absdiff(image, other), np.zeros(3), np.full(3, threshold))
 
 
-def foreground(frame: Array, background: Array, threshold: float) -> Array:
-    """255 where a frame differs from the background, once their brightness is matched."""
-    gain = np.median((frame[::12, ::12, 1] + 1.0) / (background[::12, ::12, 1] + 1.0))
-    return differs(frame, cv2.convertScaleAbs(background, alpha=float(gain)), threshold)
-
-
 def interpolate(image: Array, pixels: Array) -> Array:
     """An image's values at float32 pixels (rows, columns, 2)."""
-    return cv2.remap(image, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    return cv2.remap(image, pixels, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def grow(mask: Array, cells: int) -> Array:

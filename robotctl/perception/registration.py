@@ -2,17 +2,21 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from robotctl.arrays import Array
 from robotctl.perception.images import grow
-from robotctl.perception.template import Template, as_xy, soften
+from robotctl.perception.template import Template, as_xy
 from robotctl.perception.topview import TopView, View
 
 OUTLINE_SIGMA_M = 0.0012
+CLAIM_SIGMA_M = 0.0015
 COLOUR_SIGMA = 22.0
 POSE_SIGMA = np.array([0.008, 0.008, 0.12])
 """How far a pose may be from what was expected, before the image has its say."""
+MIN_TURN_EVIDENCE = 20.0
+"""How much worse a fit must get when it is turned by 0.4 rad, for its turn to count as seen."""
 STEPS = np.array([0.0007, 0.0007, 0.02, 0.002])
 _STENCIL = np.vstack([np.zeros(4), np.diag(STEPS), -np.diag(STEPS)])
 
@@ -38,19 +42,22 @@ class Registration:
         # What the arm hides may be object, so it counts as inside.
         distance = top.signed_distance(view.visible | view.hidden)
         clear = (grow(view.hidden, 1) == 0).astype(np.float32)
-        self._shape = np.dstack([distance, clear])
-        self._colour = np.dstack([soften(view.rgb), clear])
+        self._shape = cv2.merge([distance, clear])
+        self._colour = cv2.merge([view.colour, clear])
 
-    def fit(self, template: Template, starts: Array, expected: Array, height_sigma_m: float) -> Fit:
-        """The best pose near any of `starts` (S, 4), given a belief about the pose and the height."""
+    def fit(self, template: Template, claimed: Array, starts: Array, expected: Array, height_sigma_m: float) -> Fit:
+        """The best pose near any of `starts` (S, 4), given a belief about the pose and the height.
+
+        `claimed` are complex points in view that seem to belong to the object, and that it should cover.
+        """
         sigma = np.append(POSE_SIGMA, height_sigma_m)
 
         def total(poses: Array, cost: Array) -> Array:
             return cost.sum(-1) + np.log1p(((poses - expected) / sigma) ** 2).sum(-1)
 
-        poses = starts[np.argsort(total(starts, self._residuals(template, starts, 2.5)[2]))[:3]]
+        poses = starts[np.argsort(total(starts, self._residuals(template, claimed, starts, 2.5)[2]))[:3]]
         for blur in (2.5, 1.5, 1.0, 1.0, 1.0):
-            residual, weight, _ = self._residuals(template, poses[:, None] + _STENCIL, blur)
+            residual, weight, _ = self._residuals(template, claimed, poses[:, None] + _STENCIL, blur)
             jacobian = (residual[:, 1:5] - residual[:, 5:]) / 2
             weighted = jacobian * weight[:, :1]
             evidence = weighted @ jacobian.transpose(0, 2, 1)
@@ -60,15 +67,21 @@ class Registration:
             gradient = weighted @ residual[:, 0, :, None] + (pull * surprise)[..., None]
             poses = poses - np.linalg.solve(hessian, gradient)[..., 0].clip(-8, 8) * STEPS
             poses[:, 3] = poses[:, 3].clip(0.002, 0.06)
-        residual, weight, cost = self._residuals(template, poses, 1.0)
+        residual, weight, cost = self._residuals(template, claimed, poses, 1.0)
         costs = total(poses, cost)
         best = int(costs.argmin())
 
         edges = len(template.outline_offset_m)
+        colours = slice(edges, edges + template.colours.size)
         gaps_m = np.abs(residual[best, :edges]) * OUTLINE_SIGMA_M
         counted = (weight[best, :edges] > 0) & (residual[best, :edges] > -3)
-        colour_error = np.linalg.norm(residual[best, edges:].reshape(-1, 3), axis=1)[weight[best, edges::3] > 0]
+        colour_error = np.linalg.norm(residual[best, colours].reshape(-1, 3), axis=1)[weight[best, colours][::3] > 0]
         spread = np.sqrt(np.diag(np.linalg.inv(evidence[best] + 1e-4 * np.eye(4)))) * STEPS
+        twisted = np.array([template.turned(poses[best], poses[best, 2] + turn) for turn in (-0.4, 0.4)])
+        rise = self._residuals(template, claimed, twisted, 1.0)[2].sum(-1).mean() - cost[best].sum()
+        turn_seen = bool(rise > MIN_TURN_EVIDENCE)
+        if not turn_seen:  # What little evidence there is comes from noise and shading, which do not turn.
+            poses[best] = template.turned(poses[best], expected[2])
         return Fit(
             poses[best],
             float(costs[best]),
@@ -76,10 +89,10 @@ class Registration:
             float((colour_error < 3).mean()) if len(colour_error) else 1.0,
             # Neighbouring residuals are far from independent, so the height is less sure than it looks.
             float(min(height_sigma_m, max(4 * spread[3], 0.001))),
-            bool(spread[2] < 0.035),
+            turn_seen,
         )
 
-    def _residuals(self, template: Template, poses: Array, blur: float) -> tuple[Array, Array, Array]:
+    def _residuals(self, template: Template, claimed: Array, poses: Array, blur: float) -> tuple[Array, Array, Array]:
         """For poses (..., 4): residuals in sigmas and their weights, (..., R), and robust costs."""
         foot, head = self._top.sample(self._shape, as_xy(template.outline_at(poses)))
         gap = (np.maximum(foot[..., 0], head[..., 0]) - template.outline_offset_m) / (OUTLINE_SIGMA_M * blur)
@@ -95,8 +108,11 @@ class Registration:
         damped, clear = 1 + np.einsum("...i,...i", error, error) / 3, seen[..., 3] > 0.9
         colour_weight = np.repeat(clear / damped**2, 3, -1)
         colour_cost = np.where(clear, 3 - 3 / damped, 0.5)
+
+        # Without this, a template could explain a change by hiding behind the arm.
+        excess = (template.excess_m(claimed, poses) if len(claimed) else gap[..., :0]) / (CLAIM_SIGMA_M * blur)
         return (
-            np.concatenate([gap, error.reshape(*gap.shape[:-1], -1)], -1),
-            np.concatenate([edge_weight, colour_weight], -1),
-            np.concatenate([edge_cost, colour_cost], -1),
+            np.concatenate([gap, error.reshape(*gap.shape[:-1], -1), excess], -1),
+            np.concatenate([edge_weight, colour_weight, 1 / (1 + excess**2 / 2)], -1),
+            np.concatenate([edge_cost, colour_cost, 2 * np.log1p(excess**2 / 2)], -1),
         )

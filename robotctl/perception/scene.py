@@ -1,8 +1,9 @@
 """Scene memory: the objects on the table, followed from frame to frame, through what the arm hides."""
 
+import functools
 import itertools
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import cv2
 import numpy as np
@@ -10,16 +11,19 @@ import numpy as np
 from robotctl.arrays import Array, norm
 from robotctl.perception.body import HEIGHT_SIGMA_M, Body, Mark
 from robotctl.perception.calibration import Calibration
+from robotctl.perception.colour import resembles, thin_out
 from robotctl.perception.images import differs, distance_to, grow
 from robotctl.perception.landing import LandingMap
 from robotctl.perception.registration import Registration
 from robotctl.perception.segmentation import MIN_CELLS, find_objects, pieces
-from robotctl.perception.topview import View, top_view
+from robotctl.perception.template import as_complex
+from robotctl.perception.topview import top_view
 from robotctl.robot.messages import Observation
 from robotctl.robot.rig import is_lowered
 
 MAX_BODIES = 32
-RENEW_MISFIT_M = 0.0011
+RENEW_MISFIT_M = 0.003
+CLAIMS, CLAIM_REACH_M = 64, 0.03
 CLICK_SLACK_M = 0.003
 # Motions to try: shares of the tool's move along it and across it, and turns.
 _TRIES = np.array(list(itertools.product((0, 0.33, 0.66, 1), (-0.25, 0, 0.25), np.linspace(-0.5, 0.5, 7))))
@@ -61,8 +65,10 @@ class Scene:
             body.renew(self.view)
         return body.mark(point_plane)
 
-    def landing_map(self) -> LandingMap:
-        occupied = np.bitwise_or.reduce([self.view.visible, self.unseen, *(body.mask for body in self.bodies)])
+    def landing_map(self, avoid_table: Iterable[Array] = ()) -> LandingMap:
+        occupied = self.view.visible | self.unseen | self._union(body.mask for body in self.bodies)
+        for point in avoid_table:
+            occupied[norm(self.top.cells_plane - point) < self.top.cell_m] = 255
         return LandingMap(self.top, occupied)
 
     def update(self, observation: Observation, expected: Mapping[Body, Array] | None = None) -> None:
@@ -78,7 +84,7 @@ class Scene:
 
         registration, stirred = None, []
         for body in self.bodies:
-            body.fit, body.motion = None, np.zeros(3)
+            body.fit, body.motion, body.upset = None, np.zeros(3), 0.0
             unsure = body.lost or body.hidden_share > 0.3 or body.template.hidden_share > 0
             moved = cv2.countNonZero(changed & body.mask) > 3
             moved = moved or (body.hidden_share > 0.3 and self.top.sample(body.distance, path).min() < 0.012)
@@ -94,14 +100,27 @@ class Scene:
         shifts = _TRIES[:, :1] * push + _TRIES[:, 1:2] * (-push[1], push[0])
         guess = np.zeros(3) if guess is None else guess
         starts = body.poses_after(np.vstack([guess, np.c_[shifts, _TRIES[:, 2]]]))
-        body.accept(registration.fit(body.template, starts, starts[0], body.height_sigma_m))
+        body.accept(registration.fit(body.template, self._claims(body), starts, starts[0], body.height_sigma_m))
+
+    def _claims(self, body: Body) -> Array:
+        """Points in view near where the body was, of its colours, and not where another body was."""
+        others = self._union(other.mask for other in self.bodies if other is not body and not other.lost)
+        near = cv2.erode(self.view.visible, None) & ~grow(others, 3) & (body.distance < CLAIM_REACH_M).view(np.uint8)
+        if (cells := cv2.findNonZero(near)) is None:
+            return np.empty(0, complex)
+        columns, rows = thin_out(cells.reshape(-1, 2), CLAIMS).T
+        own = resembles(self.view.colour[rows, columns], body.template.palette)
+        return as_complex(self.top.cells_plane[rows, columns][own])
+
+    def _union(self, masks: Iterable[Array]) -> Array:
+        return functools.reduce(np.bitwise_or, masks, np.zeros(self.top.shape, np.uint8))
 
     def _share_out(self, stirred: list[Body], registration: Registration | None) -> None:
         """Give each visible cell to the body that explains it, and make new bodies of the rest."""
         view = self.view
         drawn = {body: body.template.draw(body.pose) for body in stirred}
-        still = np.bitwise_or.reduce([0 * view.hidden, *(b.mask for b in self.bodies if b not in drawn)])
-        claimed = np.bitwise_or.reduce([still, *(mask for body, mask in drawn.items() if not body.lost)])
+        still = self._union(body.mask for body in self.bodies if body not in drawn)
+        claimed = still | self._union(mask for body, mask in drawn.items() if not body.lost)
         spare = view.visible & ~grow(claimed, 2)
         for body in stirred:
             if body.lost and registration is not None and self._search(body, registration, spare):
@@ -110,16 +129,20 @@ class Scene:
         gaps = {body: distance_to(mask) for body, mask in drawn.items()}
         nearest = np.minimum.reduce([distance_to(still), *gaps.values()]) if gaps else None
         for body, gap in gaps.items():
-            own = view.visible * ((gap <= nearest) & (gap < 8)) | (drawn[body] & view.hidden)
+            own = view.visible * ((gap <= nearest) & (gap < 20))
+            # Past the outline, as after a tumble, only the body's own colours are taken in.
+            beyond = (own > 0) & (gap > 2)
+            own[beyond] = 255 * resembles(view.colour[beyond], body.template.palette)
+            own |= drawn[body] & (view.hidden | view.visible)
             parts = [part for part in pieces(own, MIN_CELLS // 2) if cv2.countNonZero(part & drawn[body])]
             if parts:
-                body.set_mask(parts[0], view)
+                body.reshape(parts[0], drawn[body], view)
                 self._renew_if_stale(body)
             elif body.marks:
                 body.lost = True
             else:
                 self.bodies.remove(body)
-        known = np.bitwise_or.reduce([0 * view.hidden, *(body.mask for body in self.bodies)])
+        known = self._union(body.mask for body in self.bodies)
         self._add_bodies(view.visible & ~grow(known, 2))
 
     def _search(self, body: Body, registration: Registration, spare: Array) -> bool:
@@ -130,7 +153,7 @@ class Scene:
         pivot = np.array([body.template.pivot.real, body.template.pivot.imag])
         turns = body.pose[2] + np.linspace(-np.pi, np.pi, 36, endpoint=False)
         starts = np.array([(*(centre - pivot), turn, body.pose[3]) for centre in centres for turn in turns])
-        fit = registration.fit(body.template, starts, body.pose, HEIGHT_SIGMA_M)
+        fit = registration.fit(body.template, self._claims(body), starts, body.pose, HEIGHT_SIGMA_M)
         if fit.match < 0.7 or fit.cost > body.fit.cost:
             return False
         earlier = body.motion
@@ -147,5 +170,5 @@ class Scene:
 
     def _add_bodies(self, mask: Array) -> None:
         if cv2.countNonZero(mask) >= MIN_CELLS:
-            found = find_objects(mask, self.view.rgb)[: MAX_BODIES - len(self.bodies)]
+            found = find_objects(mask, self.view.colour)[: MAX_BODIES - len(self.bodies)]
             self.bodies += [Body(self.top, self.view, part) for part in found]

@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 
 from robotctl.arrays import Array
+from robotctl.perception.colour import thin_out
 from robotctl.perception.topview import PLANE_Z_M, TopView, View
 
 OUTLINE_POINTS = 48
@@ -55,7 +56,7 @@ class Template:
         contours = cv2.findContours(footprint, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
         self._contours = [self.locate(as_complex(top.to_plane(ring[:, 0])), 0.0) for ring in contours]
 
-        self._outline = _spread(np.concatenate(self._contours), OUTLINE_POINTS)
+        self._outline = thin_out(np.concatenate(self._contours), OUTLINE_POINTS)
         ends_m = np.array([[0.0], [self._level_m]])
         foot, head = top.sample(self.distance, as_xy(self.appear(self._outline, ends_m)))
         self.outline_offset_m = np.maximum(foot, head)
@@ -65,8 +66,11 @@ class Template:
         lid = self.appear(ground[standing], self._level_m)
         usable = top.sample(self.distance, as_xy(lid)) < -top.cell_m
         usable &= top.sample(view.hidden, as_xy(lid)) == 0
-        self._lid = _spread(lid[usable] if usable.any() else lid, COLOUR_POINTS)
-        self.colours = top.sample(soften(view.rgb), as_xy(self._lid))
+        self._lid = thin_out(lid[usable] if usable.any() else lid, COLOUR_POINTS)
+        self.colours = top.sample(view.colour, as_xy(self._lid))
+        self.palette = thin_out(
+            view.colour[(mask & ~view.hidden if self.hidden_share < 1 else mask) > 0], COLOUR_POINTS
+        )
 
     def appear(self, points_table: Array, z_m: Array | float) -> Array:
         """Where points at a height appear in the plane."""
@@ -81,6 +85,13 @@ class Template:
         shift = self.pivot + as_complex(poses)[..., None]
         return (points_table - self.pivot) * np.exp(1j * poses[..., 2:3]) + shift
 
+    def turned(self, pose: Array, turn_rad: float) -> Array:
+        """The pose with another turn, and the middle of the footprint in the same place."""
+        middle = (self._outline - self._retreat * (pose[3] - self._level_m)).mean(keepdims=True)
+        other = np.array([*pose[:2], turn_rad, pose[3]])
+        other[:2] += as_xy(self.carry(middle, pose) - self.carry(middle, other))[0]
+        return other
+
     def outline_at(self, poses: Array) -> Array:
         """Where the footprint's edge appears at the foot and at the top, (2, ..., M)."""
         height_m = poses[..., 3:]
@@ -91,6 +102,14 @@ class Template:
         """Where each of `colours` appears, (..., M)."""
         return self.appear(self.carry(self.locate(self._lid, poses[..., 3:]), poses), poses[..., 3:])
 
+    def excess_m(self, points_plane: Array, poses: Array) -> Array:
+        """How far points (M,) lie outside the object, at least, (..., M)."""
+        half_m, back = poses[..., 3:] / 2, np.exp(-1j * poses[..., 2:3])
+        shifted = self.locate(points_plane, half_m) - self.pivot - as_complex(poses)[..., None]
+        distance_m = self._top.sample(self.distance, as_xy(self.appear(shifted * back + self.pivot, half_m)))
+        # This compares outlines as if they were flat, so it allows for the smear that does not turn.
+        return np.maximum(distance_m - np.abs(1 - back) * half_m * abs(complex(*self.lean)) - 0.001, 0)
+
     def draw(self, pose: Array) -> Array:
         """The object's mask at a pose."""
         mask = np.zeros(self._top.shape, np.uint8)
@@ -98,11 +117,3 @@ class Template:
             rings = [as_xy(self.appear(self.carry(ring, pose), z_m)) for ring in self._contours]
             cv2.fillPoly(mask, [self._top.to_cells(ring).round().astype(np.int32) for ring in rings], (255,))
         return mask
-
-
-def soften(rgb: Array) -> Array:
-    return cv2.GaussianBlur(rgb, (3, 3), 0).astype(np.float32)
-
-
-def _spread(points: Array, count: int) -> Array:
-    return points[np.linspace(0, len(points) - 1, count).astype(int)]

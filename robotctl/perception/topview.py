@@ -11,7 +11,8 @@ import numpy as np
 
 from robotctl.arrays import Array
 from robotctl.perception.calibration import Calibration
-from robotctl.perception.images import distance_to, foreground, grow, interpolate
+from robotctl.perception.colour import flatten_shading
+from robotctl.perception.images import distance_to, grow, interpolate
 from robotctl.robot.messages import Observation
 
 PLANE_Z_M = 0.01
@@ -30,6 +31,10 @@ class View:
     hidden: Array
     """The arm, or else out of the camera's view."""
 
+    @functools.cached_property
+    def colour(self) -> Array:
+        return flatten_shading(self.rgb)
+
 
 class TopView:
     def __init__(self, calibration: Calibration, cell_m: float) -> None:
@@ -43,12 +48,13 @@ class TopView:
 
     def see(self, observation: Observation) -> View:
         calibration = self.calibration
-        changed = foreground(observation.frame, calibration.background, calibration.threshold)
+        gain = calibration.background.gain(observation.frame)
+        changed = calibration.background.foreground(observation.frame, gain)
         # Where the table shows, nothing is hidden, however generous the arm's mask is.
         arm = calibration.hidden(observation.arm.tip_table) & grow(changed, 1)
         hidden = cv2.threshold(self.warp(arm), 40, 255, cv2.THRESH_BINARY)[1] | self._unseen
         visible = cv2.threshold(self.warp(changed), 127, 255, cv2.THRESH_BINARY)[1] & ~hidden
-        return View(self.warp(observation.frame), visible, hidden)
+        return View(cv2.convertScaleAbs(self.warp(observation.frame), alpha=1 / gain), visible, hidden)
 
     def warp(self, image: Array) -> Array:
         return interpolate(image, self._pixels)

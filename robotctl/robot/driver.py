@@ -29,7 +29,7 @@ class Capabilities:
 class Driver(ABC):
     """Follows setpoints and takes pictures. Paths, limits and guards are the `Robot`'s job.
 
-    The constructor must not move the arm. Calls never overlap.
+    The constructor must not move the arm. Only `capture` may overlap other calls.
     """
 
     capabilities: ClassVar[Capabilities] = Capabilities()

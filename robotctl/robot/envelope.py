@@ -64,8 +64,8 @@ class Envelope:
         limits, height_m = self.rig.limits, self.rig.tool.travel_height_m
         raised = np.array([*start[:2], max(start[2], height_m)])
         above = np.array([travel.x_m, travel.y_m, height_m])
-        for leg in ((start, raised), (raised, above)):
-            if (yield from self._yielding_line(*leg, limits.travel_speed_m_s)) is Outcome.BLOCKED:
+        for here, there in ((start, raised), (raised, above)):
+            if (yield from self._yielding_line(here, there, limits.travel_speed_m_s)) is Outcome.BLOCKED:
                 return Outcome.BLOCKED
         if travel.lower:
             landed = np.array([*above[:2], self.rig.push_height(above[:2])])

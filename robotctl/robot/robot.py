@@ -85,11 +85,12 @@ class Robot:
             with self._changed:
                 if self._driver.at_rest():
                     break
-                if self._setpoint is not None and self._motion is None:
-                    self._driver.servo(self._setpoint)
+                if self.capabilities.simulated and self._motion is None:  # Its time passes only in ticks.
+                    self._driver.servo(self._driver.read().tip_table if self._setpoint is None else self._setpoint)
             self.clock.sleep(self._driver.tick_s)
+        # A slow camera must not hold up setpoints or a stop, so this is outside the lock.
+        frame, frame_time_s = self._driver.capture()
         with self._changed:
-            frame, frame_time_s = self._driver.capture()
             contact = self._peak_force_n >= self.rig.limits.contact_force_n
             arm = self._driver.read()
             return Observation(frame, arm, contact, self._outcome, frame_time_s, self.clock.now())

@@ -9,8 +9,6 @@ from robotctl_sim.bullet import DATA, Bullet
 from robotctl_sim.cache import cached_folder
 from robotctl_sim.wavefront import write_visual
 
-TRIANGLES_PER_LINK = 90
-
 
 @dataclass(frozen=True)
 class ArmModel:
@@ -35,7 +33,7 @@ ARMS = {
 
 def arm_urdf(name: str, tool: Tool, solid: bool) -> Path:
     """The arm with its rod. Only the rod has a collision shape, unless `solid`."""
-    key = repr((ARMS[name], tool.radius_m, tool.length_m, TRIANGLES_PER_LINK, DATA)).encode()
+    key = repr((ARMS[name], tool.radius_m, tool.length_m, DATA)).encode()
     folder = cached_folder(key, lambda draft: _build(draft, ARMS[name], tool))
     return folder / ("solid.urdf" if solid else "light.urdf")
 
@@ -48,8 +46,7 @@ def moving_joints(bullet: Bullet, arm: int) -> list[int]:
 def _build(folder: Path, model: ArmModel, tool: Tool) -> None:
     import trimesh  # Slow to import, and needed only the first time.
 
-    from robotctl_sim.objects.meshes import simplify
-
+    directions = trimesh.creation.icosphere(1).vertices
     source = DATA / model.urdf
     robot = ET.parse(source).getroot()
     _cut_after(robot, model.flange)
@@ -58,8 +55,9 @@ def _build(folder: Path, model: ArmModel, tool: Tool) -> None:
     for number, link in enumerate(robot.findall("link")):
         for visual in link.findall("visual"):
             for mesh in visual.iter("mesh"):
-                hull = trimesh.load_mesh(mesh.attrib["filename"]).convex_hull
-                hull = simplify(hull, TRIANGLES_PER_LINK).convex_hull
+                stock = trimesh.load_mesh(mesh.attrib["filename"])
+                extremes = (stock.vertices @ (directions / stock.extents).T).argmax(0)
+                hull = trimesh.convex.convex_hull(stock.vertices[extremes])
                 write_visual(folder / f"link{number}.obj", (hull.vertices, hull.faces))
                 mesh.set("filename", f"link{number}.obj")
             for material in visual.findall("material"):

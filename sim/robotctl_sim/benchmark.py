@@ -9,10 +9,11 @@ from robotctl.robot.clock import Clock, VirtualClock
 from robotctl.robot.rig import Rig
 from robotctl.robot.robot import Robot
 from robotctl_sim.driver import SimDriver
+from robotctl_sim.settings import SimSettings
 from robotctl_sim.tasks import Task, draw_task
 
-OBJECTS = 3
 WATCH_EVERY_TICKS = 4
+KEPT_RADIUS_M = 0.025
 
 
 class WatchedDriver(SimDriver):
@@ -49,22 +50,35 @@ class SimBenchmark:
     task: Task
 
     def __init__(self, rig: Rig) -> None:
-        self.driver = WatchedDriver(rig.with_options(object_count=OBJECTS), VirtualClock())
+        self.driver = WatchedDriver(rig, VirtualClock())
         self.robot = Robot(self.driver)
+
+    @staticmethod
+    def roughened(rig: Rig, seed: int) -> Rig:
+        return rig.with_options(rough=True, camera=rig.driver_options(SimSettings).camera.model_dump() | {"seed": seed})
 
     def start(self, suite: str, seed: int) -> Goal:
         self.robot.new_scene(seed, "empty")
         self.task = draw_task(self.driver.world, suite, seed)
         self.driver.forget()
+        self._kept_start = self._kept_points_table()
         return self.task.goal
 
     def true_points_table(self) -> Array:
-        position, rotation = self.driver.world.pose(self.task.body)
-        return position + self.task.points_body @ rotation.T
+        poses = map(self.driver.world.pose, self.task.bodies)
+        return np.array([at + turn @ point for (at, turn), point in zip(poses, self.task.points_body, strict=True)])
+
+    def _kept_points_table(self) -> Array:
+        """Points around the kept object's centre, so that a turn counts as motion."""
+        if self.task.kept is None:
+            return np.zeros((1, 3))
+        position, rotation = self.driver.world.pose(self.task.kept)
+        return position + KEPT_RADIUS_M * np.vstack([rotation.T, -rotation.T])
 
     def judge(self) -> Verdict:
         driver, world = self.driver, self.driver.world
-        self.robot.travel(*driver.read().tip_table[:2], lower=False)
+        x_m, y_m, _ = driver.read().tip_table
+        self.robot.travel(x_m, y_m, lower=False)
         self.robot.wait()
         world.settle(3.0, strictness=5)
         driver.watch()
@@ -72,9 +86,10 @@ class SimBenchmark:
         goals = world.camera.ray_at(np.array([end for _, end in self.task.goal.moves]), points[:, 2])
         turn_rad = wrap(heading(points[-1] - points[0]) - heading(goals[-1] - goals[0]))
         return Verdict(
-            subject=world.objects[self.task.body].name,
+            subject=world.objects[self.task.bodies[0]].name,
             error_m=float(norm(points[:, :2] - goals).max()),
-            turn_error_rad=abs(float(turn_rad)),
+            turn_error_rad=abs(float(turn_rad)) if len(set(self.task.bodies)) == 1 else 0.0,
+            kept_shift_m=float(norm(self._kept_points_table() - self._kept_start).max()),
             left_workspace=driver.left_workspace,
             collided=driver.collided,
         )

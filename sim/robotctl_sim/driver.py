@@ -1,5 +1,6 @@
 """The simulator as a driver. It gives out only what a real rig has."""
 
+import threading
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,6 +10,7 @@ from robotctl.robot.clock import Clock
 from robotctl.robot.driver import Capabilities, Driver, SceneKind
 from robotctl.robot.messages import ArmState
 from robotctl.robot.rig import Rig
+from robotctl_sim.roughness import BACKLASH_M, DELAY_S, Backlash
 from robotctl_sim.world import TICK_S, World
 
 
@@ -28,25 +30,40 @@ class SimDriver(Driver):
     def __init__(self, rig: Rig, clock: Clock, solid_arm: bool = False) -> None:
         super().__init__(rig, clock)
         self.world = World(rig, solid_arm)
+        self._lock = threading.Lock()  # `capture` may overlap the other calls, and PyBullet cannot.
+        self.new_scene(0, "empty")
 
     def read(self) -> ArmState:
-        position, quaternion = self.world.rod_pose()
-        return ArmState(np.array(position), np.array(quaternion), self.world.joints_rad())
+        with self._lock:
+            position, quaternion = self.world.rod_pose()
+            return ArmState(position - self._backlash.offset_table, np.array(quaternion), self.world.joints_rad())
 
     def servo(self, tip_table: Array) -> float:
-        return self.world.drive(tip_table)
+        with self._lock:
+            return self.world.drive(self._backlash.follow(tip_table))
 
     def hold(self) -> None:
-        self.world.hold()
+        with self._lock:
+            self.world.hold()
 
     def at_rest(self) -> bool:
-        return self.world.objects_rest()
+        with self._lock:
+            return self.world.objects_rest()
 
     def capture(self) -> tuple[Array, float]:
-        return self.world.draw(), self.clock.now()
+        with self._lock:
+            exposed_s = self.clock.now()
+            self.world.sync_arm()
+            frame = self.world.studio.shoot(exposed_s - self._scene_began_s)
+        self.clock.sleep(DELAY_S * self.world.settings.rough)
+        return frame, exposed_s
 
     def new_scene(self, seed: int, kind: SceneKind) -> None:
-        self.world.reset(np.random.default_rng(seed), kind)
+        with self._lock:
+            self.world.reset(np.random.default_rng(seed), kind)
+            self._backlash = Backlash(BACKLASH_M * self.world.settings.rough)
+            self._scene_began_s = self.clock.now()
 
     def close(self) -> None:
-        self.world.close()
+        with self._lock:
+            self.world.close()

@@ -31,7 +31,7 @@ class Kinematics:
         home_rad = chain.solve(self._middle, posture_rad)
         nodes = np.array(list(itertools.product(*(chebyshev.chebpts1(n + 1) for n in DEGREES))))
         solutions = [chain.solve(self._middle + node * self._half, home_rad) for node in nodes]
-        fit = np.linalg.solve(chebyshev.chebvander3d(*nodes.T, DEGREES), solutions)
+        fit = np.linalg.solve(chebyshev.chebvander3d(nodes[:, 0], nodes[:, 1], nodes[:, 2], DEGREES), solutions)
         self._coefficients = fit.reshape(DEGREES[0] + 1, -1)
         for probe in itertools.product(np.linspace(-1, 1, 6), np.linspace(-1, 1, 6), (-1, 0.3, 1)):
             tip_base = self._middle + probe * self._half

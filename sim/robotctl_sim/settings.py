@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StrictInt
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt
 
 from robotctl.robot.rig import Lowered, Number, Settings
 
@@ -17,6 +17,8 @@ class CameraSettings(Settings):
     azimuth_deg: Number = Field(0.0, ge=-360, le=360)
     """0 faces the arm from across the table; positive walks anticlockwise, seen from above."""
     vertical_fov_deg: Number = Field(31.0, ge=10, le=90)
+    seed: StrictInt = Field(0, ge=0)
+    """On a rough rig, seeds how the camera is knocked out of place."""
 
 
 class PhysicsSettings(Settings):
@@ -29,12 +31,14 @@ class PhysicsSettings(Settings):
 
 class SimSettings(Settings):
     arm: Annotated[Literal["xarm6", "panda", "iiwa"], Lowered] = "xarm6"
-    objects: Annotated[
-        tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-    ] = Field(("flat", "blobs"), min_length=1)
+    objects: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = (
+        Field(("flat", "blobs"), min_length=1)
+    )
     """Names of object sets, or folders of meshes. Each object comes from one of them at random."""
-    object_count: StrictInt = Field(3, ge=1, le=8)
+    object_count: StrictInt = Field(3, ge=1, le=6)
     friction: Number = Field(0.5, ge=0.05, le=1.5)
     """Between objects and the table."""
+    rough: StrictBool = False
+    """Shadows, a textured table, drifting light, a cheap camera, backlash, and varied objects."""
     camera: CameraSettings = CameraSettings()
     physics: PhysicsSettings = PhysicsSettings()

@@ -43,10 +43,15 @@ def add_table(bullet: Bullet, workspace: Workspace, friction: float) -> list[int
     return bodies
 
 
-def add_scenery(bullet: Bullet, workspace: Workspace, scratch: Path) -> None:
-    """Add the table as the camera sees it. It is drawn once, so it can afford a texture."""
-    grain = cv2.resize(np.random.default_rng(0).normal(size=(40, 5)), (256, 256), interpolation=cv2.INTER_CUBIC)
-    cv2.imwrite(str(scratch / "wood.png"), ((150, 184, 210) + 3 * grain[..., None]).astype(np.uint8))
+def plain_texture(side_px: int) -> Array:
+    """Pale wood with a faint grain, BGR."""
+    grain = cv2.resize(np.random.default_rng(0).normal(size=(40, 5)), (side_px,) * 2, interpolation=cv2.INTER_CUBIC)
+    return ((150, 184, 210) + 3 * grain[..., None]).astype(np.uint8)
+
+
+def add_scenery(bullet: Bullet, workspace: Workspace, top_texture: Array, scratch: Path) -> None:
+    """Add the table as the camera sees it."""
+    cv2.imwrite(str(scratch / "wood.png"), top_texture)
     surfaces = [(_corners(workspace, 0.4, -0.002), (0.42, 0.45, 0.5), None)]
     surfaces += [(face, (0.66, 0.58, 0.48), None) for face in _rim_faces(workspace)]
     for number, (quad, colour, texture) in enumerate([*surfaces, (_corners(workspace, 0, 0), (1, 1, 1), "wood.png")]):

@@ -1,74 +1,145 @@
 """The benchmark's tasks: which points are clicked, and where they should go."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from robotctl.arrays import Array, norm, polar, rotate
-from robotctl.control.goals import Goal
+from robotctl.control.goals import Goal, Pixel
 from robotctl.errors import RigError
 from robotctl_sim.world import World
 
-DISTANCE_M = (0.08, 0.16)
+DISTANCE_M, CLUTTER_DISTANCE_M = (0.08, 0.16), (0.15, 0.25)
 TURN_RAD = (math.radians(45), math.radians(90))
 POINTS_APART_M = 0.03
-GOAL_GAP_M = 0.01
-"""The least room between the object at its goal and any other."""
-SCENES = 50
+GAP_M = 0.01
+"""The least room between an object at its goal and any other."""
+SCENES, TRIES = 200, 60
 
 
 @dataclass(frozen=True)
 class Task:
-    body: int
-    points_body: Array
-    """(P, 3), fixed to the object."""
     goal: Goal
+    bodies: list[int]
+    """The object of each clicked point."""
+    points_body: Array
+    """(P, 3), fixed to those objects."""
+    kept: int | None
+
+
+@dataclass(frozen=True)
+class _Carry:
+    body: int
+    shift: Array
+    turn_rad: float = 0.0
+    clicks: int = 1
+
+
+@dataclass(frozen=True)
+class _Plan:
+    carries: list[_Carry]
+    kept: int | None = None
 
 
 def draw_task(world: World, suite: str, seed: int) -> Task:
-    """Lay out a scene, and pick an object, points in view on it, and a free place for it."""
+    """Lay out a scene, and pick objects, points in view on them, and free places for them."""
     rng = np.random.default_rng(seed)
+    count, propose = SUITES[suite]
     for _ in range(SCENES):
-        world.reset(rng, "test")
+        world.reset(rng, "test", count)
         world.settle(3.0, strictness=5)
-        bodies, points_table = world.camera.survey(world.bullet)
-        for body in rng.permutation(list(world.objects)).tolist():
-            if suite == "pose" and world.objects[body].name == "plain disc":
-                continue
-            # Any pixel of the object may be clicked, sides too, except at the very edge.
-            pixels = np.argwhere(cv2.erode((bodies == body).view(np.uint8), np.ones((5, 5), np.uint8)))[:, ::-1]
-            for _ in range(100 if len(pixels) else 0):
-                clicks = rng.choice(pixels, 2 if suite == "pose" else 1)
-                task = _try_task(world, body, clicks, points_table[clicks[:, 1], clicks[:, 0]], rng)
-                if task is not None:
-                    return task
+        for _ in range(TRIES):
+            plan = propose(world, rng.permutation(list(world.objects)).tolist(), rng)
+            if plan and _has_room(world, plan.carries) and (task := _click(world, plan, rng)):
+                return task
     raise RigError(f"No {suite} task fits these objects in this workspace; use objects of 4 to 10 cm.")
 
 
-def _try_task(world: World, body: int, clicks: Array, points_table: Array, rng: np.random.Generator) -> Task | None:
-    turn_rad = 0.0
-    if len(clicks) == 2:
-        if norm(points_table[0] - points_table[1]) < POINTS_APART_M:
-            return None
-        turn_rad = rng.uniform(*TURN_RAD) * rng.choice([-1, 1])
-    shift = polar(rng.uniform(*DISTANCE_M), rng.uniform(-math.pi, math.pi))
-    bullet, (low, high) = world.bullet, world.rig.workspace.bounds()
-    position, rotation = world.pose(body)
-    points_body = (points_table - position) @ rotation
-    start = bullet.getBasePositionAndOrientation(body)
-    spin = bullet.getQuaternionFromEuler([0, 0, turn_rad])
-    moved = position + np.append(shift, 0)
-    bullet.resetBasePositionAndOrientation(body, moved, bullet.multiplyTransforms([0] * 3, spin, [0] * 3, start[1])[1])
-    others = [other for other in world.objects if other != body]
-    free = bool(((low < moved[:2]) & (moved[:2] < high)).all())
-    free = free and not any(bullet.getClosestPoints(body, other, GOAL_GAP_M) for other in others)
-    free = free and not any(bullet.getClosestPoints(body, rim, 0.002) for rim in world.table[1:])
-    bullet.resetBasePositionAndOrientation(body, *start)
-    goals_table = np.c_[moved[:2] + rotate(points_table[:, :2] - position[:2], turn_rad), points_table[:, 2]]
-    if not free or world.rig.workspace.overhang(goals_table[:, :2]).max() > 0:
+def _any_way(distance_m: tuple[float, float], rng: np.random.Generator) -> Array:
+    return polar(rng.uniform(*distance_m), rng.uniform(-math.pi, math.pi))
+
+
+def _point(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan | None:
+    return _Plan([_Carry(bodies[0], _any_way(DISTANCE_M, rng))])
+
+
+def _pose(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan | None:
+    carry = _Carry(bodies[0], _any_way(DISTANCE_M, rng), rng.uniform(*TURN_RAD) * rng.choice([-1, 1]), clicks=2)
+    return None if world.objects[bodies[0]].name == "plain disc" else _Plan([carry])
+
+
+def _clutter(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan | None:
+    """The straight line passes within a centimetre of the kept object's centre."""
+    between = (world.pose(bodies[1])[0] - world.pose(bodies[0])[0])[:2]
+    way = rotate(between / norm(between), rng.uniform(-0.01, 0.01) / norm(between))
+    distance_m = rng.uniform(*CLUTTER_DISTANCE_M)
+    return _Plan([_Carry(bodies[0], way * distance_m)], bodies[1]) if distance_m > norm(between) else None
+
+
+def _pair(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan | None:
+    between = (world.pose(bodies[1])[0] - world.pose(bodies[0])[0])[:2]
+    return _Plan([_Carry(bodies[0], between), _Carry(bodies[1], -between)]) if norm(between) > DISTANCE_M[0] else None
+
+
+SUITES: dict[str, tuple[int, Callable[[World, list[int], np.random.Generator], _Plan | None]]] = {
+    "point": (3, _point),
+    "pose": (3, _pose),
+    "clutter": (5, _clutter),
+    "pair": (3, _pair),
+}
+
+
+def _has_room(world: World, carries: list[_Carry]) -> bool:
+    """Whether the objects, at their goals, would be on the flat and clear of all others."""
+    bullet = world.bullet
+    starts = {carry.body: bullet.getBasePositionAndOrientation(carry.body) for carry in carries}
+    for carry in carries:
+        position, quaternion = starts[carry.body]
+        spin = bullet.getQuaternionFromEuler([0, 0, carry.turn_rad])
+        turned = bullet.multiplyTransforms([0] * 3, spin, [0] * 3, quaternion)[1]
+        bullet.resetBasePositionAndOrientation(carry.body, position + np.append(carry.shift, 0), turned)
+    free = all(
+        world.rig.workspace.overhang(world.pose(body)[0][:2]) < 0
+        and not any(bullet.getClosestPoints(body, other, GAP_M) for other in world.objects if other != body)
+        and not any(bullet.getClosestPoints(body, rim, 0.002) for rim in world.table[1:])
+        for body in starts
+    )
+    for body, start in starts.items():
+        bullet.resetBasePositionAndOrientation(body, *start)
+    return free
+
+
+def _click(world: World, plan: _Plan, rng: np.random.Generator) -> Task | None:
+    seen, points_table = world.camera.survey(world.bullet)
+
+    def pick(body: int, count: int) -> Array | None:
+        """Any pixels of the object, sides too, except at the very edge."""
+        pixels = np.argwhere(cv2.erode((seen == body).view(np.uint8), np.ones((5, 5), np.uint8)))
+        for _ in range(TRIES if len(pixels) else 0):
+            rows, columns = rng.choice(pixels, count).T
+            if count == 1 or norm(np.subtract(*points_table[rows, columns])) >= POINTS_APART_M:
+                return np.c_[columns, rows]
         return None
-    goals_px = world.camera.project(goals_table)
-    moves = [(tuple(click), tuple(end)) for click, end in zip(clicks.tolist(), goals_px.tolist(), strict=True)]
-    return Task(body, points_body, Goal(moves))
+
+    moves: list[tuple[Pixel, Pixel]] = []
+    bodies, points_body = [], []
+    for carry in plan.carries:
+        if (clicks := pick(carry.body, carry.clicks)) is None:
+            return None
+        position, rotation = world.pose(carry.body)
+        arms = points_table[clicks[:, 1], clicks[:, 0]] - position
+        goals_table = position + np.c_[carry.shift + rotate(arms, carry.turn_rad), arms[:, 2]]
+        if world.rig.workspace.overhang(goals_table[:, :2]).max() > 0:
+            return None
+        moves += zip(clicks.tolist(), world.camera.project(goals_table).tolist(), strict=True)
+        bodies += [carry.body] * carry.clicks
+        points_body += list(arms @ rotation)
+    keep = np.empty((0, 2)) if plan.kept is None else pick(plan.kept, 1)
+    return (
+        None
+        if keep is None
+        else Task(Goal(moves, [(u, v) for u, v in keep.tolist()]), bodies, np.array(points_body), plan.kept)
+    )

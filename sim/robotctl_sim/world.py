@@ -13,11 +13,12 @@ from robotctl.robot.driver import SceneKind
 from robotctl.robot.rig import Rig, Tool
 from robotctl_sim.arms import ARMS, arm_urdf, moving_joints
 from robotctl_sim.bullet import Bullet, quiet
-from robotctl_sim.camera import SimCamera
 from robotctl_sim.kinematics import Kinematics
 from robotctl_sim.objects.sets import Item, object_set
+from robotctl_sim.roughness import FRICTION_FACTORS, MASS_FACTORS
 from robotctl_sim.settings import SimSettings
-from robotctl_sim.table import add_scenery, add_table
+from robotctl_sim.studio import Studio
+from robotctl_sim.table import add_table
 
 TICK_S = 1 / 120
 ROD_FRICTION = 0.3
@@ -39,7 +40,13 @@ def _kinematics(arm: str, tool: Tool, low_base: tuple[float, ...], high_base: tu
 
 
 class World:
-    """`solid_arm` gives every link a shape for the judge to test. The physics ignores them anyway."""
+    """Call `reset` first.
+
+    `solid_arm` gives every link a shape for the judge to test. The physics ignores them anyway.
+    """
+
+    _tip_table: Array
+    _ceiling_m: float
 
     def __init__(self, rig: Rig, solid_arm: bool = False) -> None:
         self.rig, self.settings = rig, rig.driver_options(SimSettings)
@@ -50,19 +57,17 @@ class World:
         self.home_table = np.array([low[0], middle[1], rig.tool.travel_height_m])
         box = np.array([[*low - 0.003, 0.0], [*high + 0.003, rig.tool.travel_height_m + 0.003]])
         self.kinematics = _kinematics(self.settings.arm, rig.tool, *map(tuple, box - self.base_table))
-        self.camera = SimCamera(self.settings.camera, middle + np.array([0, 0, 0.02]))
         self._urdf = arm_urdf(self.settings.arm, rig.tool, solid_arm)
         relative_to = rig.path.parent if rig.path else Path.cwd()
         self._object_set = functools.cache(functools.partial(object_set, relative_to=relative_to))
         self._scratch = tempfile.TemporaryDirectory(prefix="robotctl-")
         self.bullet = Bullet()
-        add_scenery(self.bullet, rig.workspace, Path(self._scratch.name))
-        self._backdrop = self.camera.draw(self.bullet)
-        self.reset(np.random.default_rng(0), "empty")
+        self.studio = Studio(self.bullet, rig.workspace, self.settings, Path(self._scratch.name))
+        self.camera = self.studio.camera
 
-    def reset(self, rng: np.random.Generator, kind: SceneKind) -> None:
+    def reset(self, rng: np.random.Generator, kind: SceneKind, count: int | None = None) -> None:
         """Rebuild everything, since a world that is only restored remembers its past."""
-        count = 0 if kind == "empty" else self.settings.object_count
+        count = 0 if kind == "empty" else count or self.settings.object_count
         names = [self.settings.objects[i] for i in rng.integers(len(self.settings.objects), size=count)]
         sets = [self._object_set(name, kind == "play") for name in names]
         items = [draw(rng, Path(self._scratch.name) / f"object{i}") for i, draw in enumerate(sets)]
@@ -80,6 +85,13 @@ class World:
         self.objects = {self._add_object(item, rng, slot): item for slot, item in enumerate(items)}
         self._scatter(rng)
         self._add_arm()
+        # The same numbers are drawn on both rigs, so that a seed gives both the same objects and tasks.
+        rough_rng = np.random.default_rng(rng.integers(2**62))
+        if self.studio.optics is not None:
+            self.studio.optics.reset(rough_rng)
+            for body in self.objects:
+                mass_kg = bullet.getDynamicsInfo(body, -1)[0] * rough_rng.uniform(*MASS_FACTORS)
+                bullet.changeDynamics(body, -1, mass=mass_kg, lateralFriction=rough_rng.uniform(*FRICTION_FACTORS))
 
     def drive(self, tip_table: Array) -> float:
         """Run one tick towards a tip position, and return the force on the rod."""
@@ -142,10 +154,6 @@ class World:
             if calm == 2:
                 return
 
-    def draw(self) -> Array:
-        self.sync_arm()
-        return self.camera.draw(self.bullet, self._backdrop)
-
     def close(self) -> None:
         self.bullet.close()
         self._scratch.cleanup()
@@ -205,7 +213,7 @@ class World:
         low, high = self.rig.workspace.bounds()
         poses = {body: bullet.getBasePositionAndOrientation(body) for body in self.objects}
         boxes = {body: np.array(bullet.getAABB(body))[:, :2] - poses[body][0][:2] for body in self.objects}
-        for _ in range(100):
+        for _ in range(500):
             placed: list[int] = []
             for body, (position, quaternion) in poses.items():
                 first, last = low - boxes[body][0], high - boxes[body][1]

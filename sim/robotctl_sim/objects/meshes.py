@@ -22,7 +22,7 @@ VISUAL_TRIANGLES = 800
 DENSITY_KG_M3 = 500
 
 
-def simplify(mesh: trimesh.Trimesh, triangles: int) -> trimesh.Trimesh:
+def _simplify(mesh: trimesh.Trimesh, triangles: int) -> trimesh.Trimesh:
     if len(mesh.faces) <= triangles:
         return mesh
     # The simplifier's error thresholds are absolute, and suit meshes of about unit size.
@@ -53,7 +53,7 @@ def prepare(path: Path) -> Path:
 
 
 def _convert(mesh: trimesh.Trimesh, colour: Array, mass_kg: float | None, folder: Path) -> None:
-    mesh = simplify(mesh, 20 * VISUAL_TRIANGLES)
+    mesh = _simplify(mesh, 20 * VISUAL_TRIANGLES)
     mesh.fix_normals()
     with quiet():
         parts = vhacdx.compute_vhacd(
@@ -69,7 +69,7 @@ def _convert(mesh: trimesh.Trimesh, colour: Array, mass_kg: float | None, folder
     solids = [trimesh.convex.convex_hull(vertices) for vertices, _ in parts]
     volumes = [solid.volume for solid in solids]
     centre = np.average([solid.center_mass for solid in solids], axis=0, weights=volumes)
-    light = simplify(mesh, VISUAL_TRIANGLES)
+    light = _simplify(mesh, VISUAL_TRIANGLES)
     write_visual(folder / "object-visual.obj", (light.vertices - centre, light.faces))
     write_parts(folder / "object-parts.obj", [(solid.vertices - centre, solid.faces) for solid in solids])
     write_object(folder / "object", mass_kg or max(DENSITY_KG_M3 * sum(volumes), 0.005), colour.tolist())
@@ -117,7 +117,7 @@ def _read_urdf(path: Path) -> tuple[trimesh.Trimesh, Array | None, float | None]
     mass_kg = sum(float(mass.attrib["value"]) for mass in robot.iter("mass"))
     if not 0 <= mass_kg < 100:
         raise ValueError(f"its mass is {mass_kg} kg")
-    mesh = trimesh.util.concatenate(pieces)
+    mesh = trimesh.Scene(pieces).to_mesh()
     return mesh, None if colour is None else _numbers(colour, "rgba")[:3], mass_kg or None
 
 

@@ -57,7 +57,7 @@ def object_set(name: str, training: bool, relative_to: Path) -> ObjectSet:
 
 
 def _flat(split: str, rng: np.random.Generator, stem: Path) -> Item:
-    own_stream = np.random.default_rng([list(BLOBS).index(split), rng.integers(2**62)])
+    own_stream = np.random.default_rng([list(BLOBS).index(split), int(rng.integers(2**62))])
     urdf, name = make_flat(own_stream, stem, test=split == "test")
     return Item(name, urdf)
 

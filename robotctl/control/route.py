@@ -1,0 +1,113 @@
+"""Looking past the planner's horizon: which object to push next, and by which way around the others."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import dijkstra
+
+from robotctl.arrays import Array, norm
+from robotctl.control.goals import Group, Objective
+from robotctl.perception.body import Body
+from robotctl.perception.scene import Scene
+
+GRID_M = 0.01
+PROTECTED_GAP_M = 0.015
+# The toll, in metres of detour, for each metre travelled a centimetre too close to something.
+PROTECTED_TOLL, BYSTANDER_TOLL, RIM_TOLL = 4.0, 0.25, 2.0
+LOOK_AHEAD_M = 0.05
+_NEIGHBOURS = ((0, 1), (1, 0), (1, 1), (1, -1), (1, 2), (2, 1), (1, -2), (2, -1))
+
+
+@dataclass(frozen=True)
+class Leg:
+    """The next stretch of work."""
+
+    group: Group
+    goals_plane: Array
+    """The group's goals, or a waypoint on the way to them."""
+    protected: list[Body]
+    """Bodies to be kept still, and those that are already in place."""
+
+
+class Router:
+    def __init__(self) -> None:
+        self._active: Group | None = None
+
+    def next_leg(self, scene: Scene, objective: Objective) -> Leg:
+        waiting = [group for group in objective.groups if group.shortfall_m() >= objective.aim_m] or objective.groups
+        free = [g for g in waiting if not any(_is_in_the_way(scene, other, g) for other in waiting if other is not g)]
+        if self._active not in (free or waiting):
+            self._active = min(free or waiting, key=lambda group: norm(group.body.centre_plane - scene.tip_table[:2]))
+        group = self._active
+        protected = [*objective.kept, *(other.body for other in objective.groups if other not in waiting)]
+        end = group.goal_centre_plane()
+        chart = _Chart(scene, group.body, protected)
+        target = end if free else chart.lay_by(end, [other for other in waiting if other is not group])
+        return Leg(group, group.attainable_plane() + chart.waypoint(target) - end, protected)
+
+
+def _reach_m(body: Body) -> float:
+    """About how far the body extends from its centre, whichever way it turns."""
+    return 1.25 * float(np.sqrt(np.trace(body.spread_m2)))
+
+
+def _is_in_the_way(scene: Scene, other: Group, group: Group) -> bool:
+    return bool(scene.top.sample(other.body.distance, group.goal_centre_plane()) < _reach_m(group.body))
+
+
+class _Chart:
+    """The cost of carrying one body's centre across the table."""
+
+    def __init__(self, scene: Scene, body: Body, protected: list[Body]) -> None:
+        self._scene, self._body, self._protected = scene, body, protected
+        low, high = scene.calibration.workspace.bounds()
+        xs, ys = (np.arange(a, b + GRID_M / 2, GRID_M) for a, b in zip(low, high, strict=True))
+        self._nodes = np.stack(np.meshgrid(xs, ys), -1)
+
+    def waypoint(self, end: Array) -> Array:
+        """The farthest point of the cheapest path that can be reached as cheaply in a straight line."""
+        start = self._body.centre_plane
+        if norm(end - start) < LOOK_AHEAD_M or self._tolls(np.linspace(start, end, 16)).max() < 1.05:
+            return end
+        costs, path = self._shortest_path(start, end)
+        lines = np.linspace(start, path, 16, axis=1)
+        straight = self._tolls(lines).mean(1) * norm(path - start)
+        direct = (straight <= 1.05 * costs + GRID_M) | (norm(path - start) < LOOK_AHEAD_M)
+        return end if direct[-1] else path[np.flatnonzero(direct)[-1]]
+
+    def lay_by(self, end: Array, others: list[Group]) -> Array:
+        """A place to wait, near `end`, that is clear of the others and of their ways to their goals."""
+        nodes = self._nodes.reshape(-1, 2)
+        cost = norm(nodes - end) + norm(nodes - self._body.centre_plane) + 0.1 * self._tolls(nodes)
+        for other in others:
+            way = np.linspace(other.body.centre_plane, other.goal_centre_plane(), 12)
+            gap_m = norm(nodes[:, None] - way).min(1) - _reach_m(other.body) - _reach_m(self._body)
+            cost += 5 * np.maximum(0.01 - gap_m, 0)
+        return nodes[cost.argmin()]
+
+    def _tolls(self, points: Array) -> Array:
+        scene, reach_m = self._scene, _reach_m(self._body)
+        excess_m = RIM_TOLL * np.maximum(scene.calibration.workspace.overhang(points) + 0.7 * reach_m, 0)
+        for other in scene.bodies:
+            if other is not self._body:
+                toll, gap_m = (PROTECTED_TOLL, PROTECTED_GAP_M) if other in self._protected else (BYSTANDER_TOLL, 0)
+                excess_m += toll * np.maximum(reach_m + gap_m - scene.top.sample(other.distance, points), 0)
+        return 1 + excess_m / 0.01
+
+    def _shortest_path(self, start: Array, end: Array) -> tuple[Array, Array]:
+        """The cost so far at each node of the path, and the nodes."""
+        tolls, nodes = self._tolls(self._nodes).ravel(), self._nodes.reshape(-1, 2)
+        rows, columns = self._nodes.shape[:2]
+        ids = np.pad(np.arange(len(nodes)).reshape(rows, columns), 2, constant_values=-1)
+        here = np.tile(np.arange(len(nodes)), len(_NEIGHBOURS))
+        there = np.concatenate([ids[2 + r : 2 + r + rows, 2 + c : 2 + c + columns].ravel() for r, c in _NEIGHBOURS])
+        here, there = here[there >= 0], there[there >= 0]
+        weights = norm(nodes[here] - nodes[there]) * (tolls[here] + tolls[there]) / 2
+        graph = csr_array((weights, (here, there)), shape=(len(nodes),) * 2)
+        first, last = (int(norm(nodes - point).argmin()) for point in (start, end))
+        costs, previous = dijkstra(graph, directed=False, indices=first, return_predecessors=True)
+        path = [last]
+        while path[-1] != first:
+            path.append(previous[path[-1]])
+        return costs[path[::-1]], nodes[path[::-1]]

@@ -1,0 +1,28 @@
+"""Colour with most of the shading taken out, since an object's shading changes as it turns."""
+
+import cv2
+import numpy as np
+
+from robotctl.arrays import Array
+
+SHADING_KEPT = 0.6
+"""Brightness is raised to this power."""
+SAME_COLOUR = 22.0
+_MEAN = np.full((3, 3), 1 / 3 / 128, np.float32)
+
+
+def flatten_shading(rgb: Array) -> Array:
+    """A slightly blurred float image, on the scale of 0 to 255."""
+    soft = cv2.GaussianBlur(rgb, (3, 3), 0).astype(np.float32)
+    return soft * cv2.exp((SHADING_KEPT - 1) * cv2.log(cv2.transform(soft, _MEAN) + 0.15))
+
+
+def resembles(colours: Array, palette: Array) -> Array:
+    """Whether each of colours (N, 3) is close to more than a stray few of a palette (M, 3)."""
+    squared = (colours**2).sum(1)[:, None] + (palette**2).sum(1) - 2 * colours @ palette.T
+    return (squared < SAME_COLOUR**2).mean(1) > 0.03
+
+
+def thin_out(items: Array, count: int) -> Array:
+    """Exactly `count` evenly spaced items."""
+    return items[np.linspace(0, len(items) - 1, count).astype(int)]

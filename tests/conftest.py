@@ -1,0 +1,65 @@
+import functools
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import robotctl
+
+settings.register_profile("quick", max_examples=100, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+# This folder holds a package's metadata, so that the entry point of `lab_arm` is found as a lab's own would be.
+PLUGIN = Path(__file__).parent / "plugin"
+sys.path.append(str(PLUGIN))
+
+
+@pytest.fixture(scope="session")
+def sim_rig():
+    def make(**options):
+        return robotctl.load_rig().with_options(**options)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def calibration():
+    return robotctl.calibration_for("sim")
+
+
+@pytest.fixture(scope="session")
+def model():
+    return robotctl.load_model(device="cpu")
+
+
+@pytest.fixture(scope="session")
+def dataset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dataset")
+    robotctl.collect_episodes(folder, 6, actions=20, workers=1)
+    return folder
+
+
+@pytest.fixture
+def lab_rig(tmp_path):
+    path = tmp_path / "lab.toml"
+    path.write_text('driver = "lab_arm"\n')
+    return path
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the installed command in a scratch folder."""
+
+    def run(*arguments):
+        command = [Path(sys.executable).with_name("robotctl"), *map(str, arguments)]
+        environment = os.environ | {"PYTHONPATH": str(PLUGIN)}
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
+        assert "Traceback" not in done.stderr, done.stderr
+        done.json = functools.partial(json.loads, done.stdout)
+        return done
+
+    return run

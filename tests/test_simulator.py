@@ -1,0 +1,154 @@
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.transform import Rotation
+from worlds import open_world, place
+
+import robotctl
+from robotctl import Outcome
+from robotctl.errors import RigError
+from robotctl_sim.objects.sets import object_set
+
+FINE = {"substeps": 16, "solver_iterations": 150, "skip_free_flight": False}
+
+
+@pytest.mark.parametrize("arm", ["xarm6", "panda", "iiwa"])
+def test_motors_take_the_arm_to_every_corner_within_its_joint_limits(sim_rig, arm):
+    robot, world = open_world(sim_rig(arm=arm, physics={"skip_free_flight": False}), kind="empty")
+    limits = np.array([world.bullet.getJointInfo(world.arm, joint)[8:10] for joint in world.joints])
+    with robot:
+        for x, y in itertools.product((-0.19, 0.013, 0.19), repeat=2):
+            robot.travel(x, y)
+            state = robot.observe().arm
+            assert_allclose(state.tip_table, [x, y, robot.rig.push_height(np.array([x, y]))], atol=3e-4)
+            assert ((limits[:, 0] < state.joints_rad) & (state.joints_rad < limits[:, 1])).all()
+
+
+def test_a_workspace_out_of_reach_is_refused(tmp_path):
+    (tmp_path / "rig.toml").write_text('driver = "sim"\n[workspace]\nx_m = [-0.4, 0.4]')
+    with pytest.raises(RigError, match="cannot reach"):
+        robotctl.connect(tmp_path / "rig.toml")
+
+
+@pytest.mark.parametrize("objects", ["flat-dev", "blobs-dev"])
+def test_fast_physics_agrees_with_a_fine_time_step_on_single_pushes(sim_rig, objects):
+    (fast, fast_world), (fine, fine_world) = (
+        open_world(sim_rig(objects=objects, object_count=1, physics=physics)) for physics in ({}, FINE)
+    )
+    gaps_m, gaps_deg, shifts_m = [], [], []
+    for seed in range(20):
+        ends, lying = [], None
+        for robot, world in ((fine, fine_world), (fast, fast_world)):
+            robot.new_scene(seed)
+            (body,) = world.objects
+            lying = lying or world.bullet.getBasePositionAndOrientation(body)
+            world.bullet.resetBasePositionAndOrientation(body, [0, 0, lying[0][2]], lying[1])
+            world.settle(0.5)
+            robot.travel(-0.09, 0.005)
+            # Creep up to the object, so that one whole action pushes it.
+            while robot.wait() and not world.bullet.getClosestPoints(world.arm, body, 0.003):
+                robot.move(0.002, 0)
+            robot.move(0.025, 0)
+            robot.observe()
+            ends.append(world.pose(body))
+        shifts_m.append(np.linalg.norm(ends[0][0][:2]))
+        gaps_m.append(np.linalg.norm(ends[0][0] - ends[1][0]))
+        gaps_deg.append(np.degrees(Rotation.from_matrix(ends[0][1] @ ends[1][1].T).magnitude()))
+    print(np.percentile(gaps_m, [50, 90]), np.percentile(gaps_deg, [50, 90]))
+    assert np.median(shifts_m) > 0.012
+    assert (np.percentile(gaps_m, [50, 90]) < [0.001, 0.003]).all()
+    assert (np.percentile(gaps_deg, [50, 90]) < [1.5, 6]).all()
+
+
+@pytest.mark.parametrize("options", [{}, {"rough": True}, {"objects": "household", "arm": "panda"}], ids=str)
+def test_a_seed_gives_the_same_run_whatever_ran_before(sim_rig, options):
+    def run(robot, seed):
+        robot.new_scene(seed)
+        robot.travel(-0.15, 0)
+        for _ in range(10):
+            robot.wait()
+            robot.move(0.025, 0.003)
+        seen = robot.observe()
+        return seen.frame, seen.arm.joints_rad
+
+    with robotctl.connect(sim_rig(**options)) as fresh, robotctl.connect(sim_rig(**options), seed=9) as used:
+        other = run(used, 4)
+        ours, theirs = run(fresh, 7), run(used, 7)
+    assert_array_equal(ours[0], theirs[0])
+    assert_array_equal(ours[1], theirs[1])
+    assert (other[0] != ours[0]).any()
+
+
+def test_landing_on_an_object_backs_off_and_a_light_push_is_not_felt(sim_rig):
+    robot, world = open_world(sim_rig(objects="flat-dev", object_count=1), seed=1)
+    (body,) = world.objects
+    place(world, body, 0, 0)
+    robot.travel(0, 0)
+    seen = robot.observe()
+    assert (seen.outcome, seen.contact) == (Outcome.LANDING_BLOCKED, True)
+    assert seen.arm.tip_table[2] > 0.1
+    robot.travel(-0.07, 0)
+    for _ in range(4):
+        robot.wait()
+        robot.move(0.025, 0)
+    assert not robot.observe().contact
+    assert world.pose(body)[0][0] > 0.02
+
+
+def test_objects_slide_off_the_rim_and_the_tool_can_get_behind_them(sim_rig):
+    robot, world = open_world(sim_rig(objects="flat-dev", object_count=1))
+    for seed in range(6):
+        robot.new_scene(seed)
+        (body,) = world.objects
+        world.bullet.resetBasePositionAndOrientation(body, [0.17, 0, 0.05], [0, 0, 0, 1])
+        world.settle(3.0)
+        robot.travel(0.19, world.pose(body)[0][1])
+        assert robot.wait() is Outcome.DONE
+        assert world.pose(body)[0][0] < 0.16
+
+
+def test_the_true_camera_agrees_with_what_is_drawn(sim_rig):
+    robot, world = open_world(sim_rig(), kind="empty")
+    empty, rng, errors_px = robot.observe().frame, np.random.default_rng(0), []
+    ball = world.bullet.createVisualShape(world.bullet.GEOM_SPHERE, radius=0.012, rgbaColor=[0, 0, 1, 1])
+    body = world.bullet.createMultiBody(0, baseVisualShapeIndex=ball)
+    for centre in rng.uniform([-0.1, -0.1, 0.02], [0.1, 0.1, 0.04], (10, 3)):
+        world.bullet.resetBasePositionAndOrientation(body, centre, [0, 0, 0, 1])
+        drawn_px = np.argwhere((robot.observe().frame != empty).any(-1)).mean(0)[::-1]
+        errors_px.append(drawn_px - world.camera.project(centre))
+        assert_allclose(world.camera.ray_at(drawn_px, centre[2]), centre[:2], atol=0.001)
+    assert np.abs(np.mean(errors_px, axis=0)).max() < 0.1
+
+
+def test_the_rough_arm_has_backlash_that_its_encoders_do_not_see(sim_rig):
+    robot, world = open_world(sim_rig(rough=True), kind="empty")
+    true_x = []
+    for side in (-1, 1):
+        robot.travel(0.02 * side, 0)
+        robot.wait()
+        robot.move(-0.02 * side, 0)
+        assert robot.observe().arm.tip_table[0] == pytest.approx(0, abs=1e-4)
+        true_x.append(world.rod_pose()[0][0])
+    assert true_x[1] - true_x[0] == pytest.approx(0.002, abs=1e-4)
+
+
+def test_training_never_sees_test_objects(tmp_path):
+    def names(name, training):
+        draw, rng = object_set(name, training, tmp_path), np.random.default_rng(0)
+        return {draw(rng, tmp_path / "object").name.split()[-1] for _ in range(150)}
+
+    assert max(names("blobs", True)) < "800" <= min(names("blobs-dev", False))
+    assert max(names("blobs-dev", False)) < "900" <= min(names("blobs", False))
+    assert names("flat", False) - names("flat", True) == {"ellipse", "trapezoid", "cross", "U"}
+    with pytest.raises(RigError, match="kept for testing"):
+        names("household", True)
+
+
+def test_pybullet_prints_nothing(tmp_path):
+    script = "import robotctl as r; r.connect(r.load_rig().with_options(objects='household', arm='iiwa')).observe()"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert (done.stdout, done.stderr) == (b"", b"")

@@ -1,0 +1,94 @@
+import cv2
+import numpy as np
+import pytest
+from worlds import open_world, pixel_on, place, true_pixel
+
+import robotctl
+from robotctl import Outcome, Scene
+from robotctl.collect.explorer import Explorer
+from robotctl.perception.colour import flatten_shading
+from robotctl.perception.segmentation import find_objects
+
+
+def follow(scene, world, body):
+    """Mark an object, and return the mark and a function that gives its error in pixels."""
+    pixel, point_body = pixel_on(world, body)
+    point_plane = scene.top.from_pixels(pixel)
+    mark = scene.mark(scene.body_at(point_plane), point_plane)
+    return mark, lambda: np.linalg.norm(scene.top.to_pixels(mark.point_plane) - true_pixel(world, body, point_body))
+
+
+@pytest.mark.parametrize(("rough", "median_px", "worst_px"), [(False, 1, 4), (True, 1.5, 6)])
+def test_points_stay_on_objects_through_random_play(sim_rig, rough, median_px, worst_px):
+    rig = sim_rig(objects="flat-dev", rough=rough)
+    calibration, (robot, world) = robotctl.calibrate(rig), open_world(rig)
+    errors_px, landings = [], []
+    for seed in range(8):
+        robot.new_scene(seed)
+        scene, explorer = Scene(calibration, robot.observe()), Explorer(rig, calibration, np.random.default_rng(seed))
+        followed = [(follow(scene, world, body)[1], body, world.pose(body)[0]) for body in world.objects]
+        for _ in range(25):
+            robot.send(explorer.act(scene.observations[-1]))
+            scene.update(robot.observe())
+            landings.append(scene.observations[-1].outcome)
+        errors_px += [error() for error, body, start in followed if np.linalg.norm(world.pose(body)[0] - start) > 0.03]
+    assert len(errors_px) >= 10
+    assert np.median(errors_px) < median_px
+    assert np.percentile(errors_px, 85) < worst_px
+    assert landings.count(Outcome.LANDING_BLOCKED) <= 1
+
+
+@pytest.fixture
+def single(sim_rig, calibration):
+    robot, world = open_world(sim_rig(objects="flat-dev", object_count=1), seed=3)
+    (body,) = world.objects
+    place(world, body, -0.05, 0)
+    scene = Scene(calibration, robot.observe())
+    return robot, world, body, scene, *follow(scene, world, body)
+
+
+def test_a_full_turn_is_measured(single):
+    robot, world, body, scene, mark, error_px = single
+    for _ in range(18):
+        place(world, body, -0.05, 0, np.radians(20))
+        scene.update(robot.observe())
+        assert np.degrees(mark.body.motion[2]) == pytest.approx(20, abs=3)
+        assert error_px() < 2
+
+
+def test_an_object_behind_the_arm_is_remembered(single):
+    robot, _, _, scene, mark, error_px = single
+    robot.travel(0.16, 0)
+    scene.update(robot.observe())
+    assert mark.body.hidden_share > 0.7
+    assert not scene.landing_map().allows(mark.body.centre_plane[None])[0]
+    robot.send(scene.calibration.park)
+    scene.update(robot.observe())
+    assert scene.bodies == [mark.body]
+    assert error_px() < 1
+
+
+def test_an_object_that_is_knocked_aside_is_found_again(single):
+    robot, world, body, scene, mark, error_px = single
+    place(world, body, 0.07, 0.08, 1.0)
+    scene.update(robot.observe())
+    assert not mark.body.lost
+    assert error_px() < 3
+
+
+def test_an_object_that_is_taken_away_is_lost(single):
+    robot, world, body, scene, mark, _ = single
+    place(world, body, 0.8, 0.8)
+    scene.update(robot.observe())
+    assert mark.body.lost
+
+
+@pytest.mark.parametrize(("second_colour", "count"), [((30, 30, 200), 2), ((170, 26, 26), 1)])
+def test_touching_shapes_are_split_by_colour_and_not_by_shading(second_colour, count):
+    image = np.zeros((100, 100, 3), np.uint8)
+    cv2.circle(image, (35, 50), 16, (200, 30, 30), -1)
+    cv2.circle(image, (60, 50), 16, second_colour, -1)
+    mask = image.any(-1).astype(np.uint8) * 255
+    parts = find_objects(mask, flatten_shading(image))
+    assert len(parts) == count
+    assert np.array_equal(np.sum(parts, axis=0), mask)

@@ -1,0 +1,84 @@
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+
+import robotctl
+from robotctl.errors import DataError, ModelError
+from robotctl.models import examples
+from robotctl.models.checkpoint import SHIPPED, read_header, save_model
+from robotctl.models.rigid import RigidPredictor
+
+
+def test_collect_train_push_learns(cli, tmp_path):
+    """The whole path through the command. The same planner fails with the network that training began with."""
+    assert cli("collect", "--episodes=120", "--out=data", "--json").json()["frames"] == 120 * 41
+    trained = cli("train", "data", "--out=model.safetensors", "--minutes=1.2", "--json").json()
+    assert trained["validation_loss"] < 0.7 * trained["static_loss"]
+
+    save_model(tmp_path / "untrained.safetensors", RigidPredictor(), {})
+    options = ["eval", "--suite=point", "--objects=flat-dev", "--seed=0", "--json"]
+    assert cli(*options, "--trials=8", "--model=model.safetensors").json()["success_2cm"] >= 0.75
+    assert cli(*options, "--trials=4", "--model=untrained.safetensors").json()["success_2cm"] <= 0.25
+
+    u, v = cli("look", "--objects=flat-dev", "--seed=3", "--json").json()["objects_px"][0]
+    pushed = cli("push", "--objects=flat-dev", "--seed=3", f"--move={u},{v}:128,110", "--model=model.safetensors")
+    assert (pushed.returncode, pushed.stdout.split()[0]) == (0, "Reached")
+
+
+def test_training_resumes_after_a_kill(dataset, tmp_path, cli):
+    out = tmp_path / "model.safetensors"
+    arguments = ["train", str(dataset), f"--out={out}", "--workers=1"]
+    with subprocess.Popen([sys.executable, "-m", "robotctl", *arguments, "--minutes=5"]) as process:
+        while not out.exists() and process.poll() is None:
+            time.sleep(0.05)
+        process.send_signal(signal.SIGKILL)
+    killed = read_header(out).provenance
+    resumed = cli(*arguments, f"--minutes={killed['minutes'] + 0.02}", "--json").json()
+    assert resumed["resumed"]
+    assert resumed["steps"] > killed["steps"]
+    assert resumed["validation_loss"] <= killed["validation_loss"]
+    assert [path.name for path in tmp_path.iterdir()] == [out.name]
+
+
+def test_fine_tuning_starts_from_the_given_weights_and_never_overwrites_another_model(dataset, tmp_path):
+    out = tmp_path / "tuned.safetensors"
+    result = robotctl.train(dataset, out, minutes=0.02, init=SHIPPED, workers=1)
+    assert result.validation_loss < 0.7 * result.static_loss
+    assert read_header(out).provenance["continues"]["steps"] == read_header().provenance["steps"]
+    with pytest.raises(ModelError, match="would be lost"):
+        robotctl.train(dataset, out, minutes=0.02, init=SHIPPED)
+    (tmp_path / "notes.txt").write_text("keep me")
+    with pytest.raises(ModelError, match="Cannot read"):
+        robotctl.train(dataset, tmp_path / "notes.txt", minutes=0.02)
+    assert (tmp_path / "notes.txt").read_text() == "keep me"
+
+
+def test_one_episode_is_too_few(tmp_path):
+    robotctl.collect_episodes(tmp_path / "data", 1, actions=5)
+    with pytest.raises(DataError, match="Collect more"):
+        robotctl.train(tmp_path / "data", tmp_path / "model", minutes=0.02)
+
+
+def test_held_out_episodes_are_not_trained_on(dataset, tmp_path):
+    (shard,) = robotctl.Dataset(dataset).shards
+    path, count = examples.Extraction(shard, tmp_path, np.inf).run()
+    stored = safetensors.torch.load_file(path)
+    first, *rest = [examples.episode_examples(episode).half() for episode in shard.episodes()]
+    assert count == 6
+    assert torch.equal(stored["validation"], first)
+    assert torch.equal(stored["training"], torch.cat(rest))
+
+
+def test_streaming_holds_a_bounded_pool_and_misses_nothing(tmp_path):
+    files = [tmp_path / f"{number}.safetensors" for number in range(10)]
+    for number, file in enumerate(files):
+        safetensors.torch.save_file({"training": torch.arange(7.0)[:, None] + 7 * number}, file)
+    pools = list(examples.pools(files, "training", rows=20))
+    assert max(map(len, pools)) == 21
+    assert torch.cat(pools).flatten().tolist() == list(range(70))
