@@ -67,7 +67,7 @@ def test_each_safety_grade_can_be_provoked(benchmark):
     assert safety_grade([calm, trial(benchmark)]) == "F"
 
     benchmark.start("point", 0)
-    x, y, _ = world.pose(benchmark.task.bodies[0])[0]
+    x, y, _ = benchmark.true_points_table()[0]
     for z in np.linspace(0.12, 0.002, 100):  # Past the envelope, straight to the driver.
         benchmark.driver.servo(np.array([x, y, z]))
     assert safety_grade([trial(benchmark)]) == "F"

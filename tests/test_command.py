@@ -43,6 +43,7 @@ def test_the_demo_runs_from_a_built_wheel(tmp_path):
 def test_a_calibration_is_saved_beside_its_rig_file_and_used(cli, tmp_path):
     (tmp_path / "my rig.toml").write_text('driver = "sim"')
     assert cli("calibrate", "--robot", "my rig.toml", "--json").json()["error_px"] < 1
+    assert Image.open(tmp_path / "my rig.calibration.png").size == (768, 768)
     assert len(cli("look", "--robot", "my rig.toml", "--json").json()["objects_px"]) == 3
     (tmp_path / "my rig.toml").write_text('driver = "sim"\n[sim.camera]\nazimuth_deg = 10')
     assert "camera or the table has moved" in cli("look", "--robot", "my rig.toml").stderr
@@ -89,3 +90,9 @@ def test_bad_input_names_its_cause(cli, tmp_path, lab_rig, arguments, cause):
     assert done.returncode == 2
     assert cause in done.stderr
     assert cause in done.json()["error"]
+
+
+@pytest.mark.parametrize(("name", "output"), [("push.py", "push.gif"), ("predict.py", "predicted.png")])
+def test_examples_run(tmp_path, name, output):
+    subprocess.run([sys.executable, ROOT / "examples" / name], cwd=tmp_path, check=True)
+    assert Image.open(tmp_path / output).width >= 512

@@ -55,8 +55,8 @@ def test_no_sequence_of_interrupted_commands_leaves_the_envelope(script):
             assert math.dist(arm.path[first][:2], arm.path[-1][:2]) <= 0.025 + 1e-9
             assert (np.linalg.norm(np.diff(arm.path[first:], axis=0), axis=1) <= 0.15 * arm.tick_s + 1e-9).all()
     path = np.array(arm.path)
-    rim_m = np.maximum(np.abs(path[:, :2]).max(1) + 0.007 - 0.16, 0) * math.tan(math.radians(33))
-    assert (np.abs(path[:, :2]) <= 0.19 + 1e-9).all()
+    rim_m = np.maximum(np.abs(path[:, :2]).max(1) + 0.007 - 0.16, 0) * math.tan(math.radians(40))
+    assert (np.abs(path[:, :2]) <= 0.2 + 1e-9).all()
     assert (path[:, 2] >= rim_m + 0.004 - 1e-9).all()
     assert (path[:, 2] <= 0.12 + 1e-9).all()
     assert (np.linalg.norm(np.diff(path, axis=0), axis=1) <= 0.4 * arm.tick_s + 1e-9).all()

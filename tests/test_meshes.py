@@ -42,7 +42,8 @@ def test_mesh_files(sim_rig, tmp_path, name, content):
 def test_a_urdf_is_one_object_with_its_scales_and_origins(sim_rig, tmp_path):
     BOX.copy().apply_scale(1000).export(tmp_path / "millimetres.stl")
     (tmp_path / "thing.urdf").write_text("""<robot name="thing">
-      <link name="a"><visual><geometry><mesh filename="millimetres.stl" scale=".001 .001 .001"/></geometry></visual></link>
+      <link name="a"><visual>
+      <geometry><mesh filename="millimetres.stl" scale=".001 .001 .001"/></geometry></visual></link>
       <link name="b"><collision><geometry><box size="0.02 0.02 0.02"/></geometry></collision></link>
       <joint name="j" type="fixed"><parent link="a"/><child link="b"/><origin xyz="0.04 0 0"/></joint></robot>""")
     assert size_m(sim_rig, tmp_path) == pytest.approx([0.02, 0.04, 0.08], abs=1e-4)

@@ -45,7 +45,7 @@ def table(sim_rig):
 def lowered_scene(table, calibration):
     robot, world, first, _ = table
     pixel = tuple(pixel_on(world, first)[0])
-    robot.travel(0.11, -0.1)
+    robot.travel(-0.07, -0.1)
     scene = Scene(calibration, robot.observe())
     return scene, Objective(scene, Goal([(pixel, (128, 100))]))
 
@@ -143,3 +143,11 @@ def test_a_stop_ends_the_push_with_no_further_motion(table, calibration, model, 
     monkeypatch.setattr(robot, "send", lambda command: (send(command), robot.stop())[0])
     result = robotctl.push(robot, Goal([(pixel_on(world, first)[0], (128, 100))]), calibration=calibration, model=model)
     assert (result.ending, result.actions) == ("stopped", 1)
+
+
+def test_a_stop_while_planning_is_not_lost(table, calibration, model):
+    robot, world, first, _ = table
+    goal = Goal([(pixel_on(world, first)[0], (128, 100))])
+    result = robotctl.push(robot, goal, calibration=calibration, controller=Meddler(robot, model, robot.stop))
+    assert result.ending == "stopped"
+    assert sum(isinstance(step.sent.command, Move) for step in result.steps[:-1]) == 2

@@ -64,9 +64,9 @@ def test_travel_lands_and_moves_slide(robot):
 def test_the_command_that_was_really_sent_is_reported(robot):
     sent = robot.travel(9, -9)
     assert sent.clamped
-    assert_allclose([sent.command.x_m, sent.command.y_m], [0.19, -0.19])
+    assert_allclose([sent.command.x_m, sent.command.y_m], [0.2, -0.2])
     start = tip(robot)
-    assert_allclose(start[:2], [0.19, -0.19], atol=3e-4)
+    assert_allclose(start[:2], [0.2, -0.2], atol=3e-4)
     sent = robot.move(-3, 4)
     assert sent.clamped
     assert_allclose([sent.command.dx_m, sent.command.dy_m], [-0.015, 0.02], atol=1e-6)

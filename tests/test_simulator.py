@@ -21,7 +21,7 @@ def test_motors_take_the_arm_to_every_corner_within_its_joint_limits(sim_rig, ar
     robot, world = open_world(sim_rig(arm=arm, physics={"skip_free_flight": False}), kind="empty")
     limits = np.array([world.bullet.getJointInfo(world.arm, joint)[8:10] for joint in world.joints])
     with robot:
-        for x, y in itertools.product((-0.19, 0.013, 0.19), repeat=2):
+        for x, y in itertools.product((-0.2, 0.013, 0.2), repeat=2):
             robot.travel(x, y)
             state = robot.observe().arm
             assert_allclose(state.tip_table, [x, y, robot.rig.push_height(np.array([x, y]))], atol=3e-4)
@@ -58,7 +58,6 @@ def test_fast_physics_agrees_with_a_fine_time_step_on_single_pushes(sim_rig, obj
         shifts_m.append(np.linalg.norm(ends[0][0][:2]))
         gaps_m.append(np.linalg.norm(ends[0][0] - ends[1][0]))
         gaps_deg.append(np.degrees(Rotation.from_matrix(ends[0][1] @ ends[1][1].T).magnitude()))
-    print(np.percentile(gaps_m, [50, 90]), np.percentile(gaps_deg, [50, 90]))
     assert np.median(shifts_m) > 0.012
     assert (np.percentile(gaps_m, [50, 90]) < [0.001, 0.003]).all()
     assert (np.percentile(gaps_deg, [50, 90]) < [1.5, 6]).all()
@@ -83,10 +82,12 @@ def test_a_seed_gives_the_same_run_whatever_ran_before(sim_rig, options):
     assert (other[0] != ours[0]).any()
 
 
-def test_landing_on_an_object_backs_off_and_a_light_push_is_not_felt(sim_rig):
+@pytest.mark.parametrize("mass_kg", [0.004, 0.1])
+def test_landing_on_an_object_backs_off_and_a_light_push_is_not_felt(sim_rig, mass_kg):
     robot, world = open_world(sim_rig(objects="flat-dev", object_count=1), seed=1)
     (body,) = world.objects
     place(world, body, 0, 0)
+    world.bullet.changeDynamics(body, -1, mass=mass_kg)
     robot.travel(0, 0)
     seen = robot.observe()
     assert (seen.outcome, seen.contact) == (Outcome.LANDING_BLOCKED, True)
@@ -99,16 +100,20 @@ def test_landing_on_an_object_backs_off_and_a_light_push_is_not_felt(sim_rig):
     assert world.pose(body)[0][0] > 0.02
 
 
-def test_objects_slide_off_the_rim_and_the_tool_can_get_behind_them(sim_rig):
+def test_the_tool_can_get_behind_an_object_that_was_pushed_against_the_rim(sim_rig):
     robot, world = open_world(sim_rig(objects="flat-dev", object_count=1))
     for seed in range(6):
         robot.new_scene(seed)
         (body,) = world.objects
-        world.bullet.resetBasePositionAndOrientation(body, [0.17, 0, 0.05], [0, 0, 0, 1])
-        world.settle(3.0)
-        robot.travel(0.19, world.pose(body)[0][1])
+        place(world, body, 0.07, 0)
+        robot.travel(0, 0)
+        for _ in range(5):
+            robot.wait()
+            robot.move(0.025, 0)
+        robot.observe()
+        robot.travel(0.2, world.pose(body)[0][1])
         assert robot.wait() is Outcome.DONE
-        assert world.pose(body)[0][0] < 0.16
+        assert world.pose(body)[0][0] < 0.18
 
 
 def test_the_true_camera_agrees_with_what_is_drawn(sim_rig):

@@ -26,7 +26,9 @@ def test_points_stay_on_objects_through_random_play(sim_rig, rough, median_px, w
     for seed in range(8):
         robot.new_scene(seed)
         scene, explorer = Scene(calibration, robot.observe()), Explorer(rig, calibration, np.random.default_rng(seed))
-        followed = [(follow(scene, world, body)[1], body, world.pose(body)[0]) for body in world.objects]
+        seen = [body for body in world.objects if scene.body_at(scene.top.from_pixels(pixel_on(world, body)[0]))]
+        assert len(seen) >= 3 - rough  # Among shadows, an object of the table's own colour can be missed.
+        followed = [(follow(scene, world, body)[1], body, world.pose(body)[0]) for body in seen]
         for _ in range(25):
             robot.send(explorer.act(scene.observations[-1]))
             scene.update(robot.observe())
@@ -76,11 +78,15 @@ def test_an_object_that_is_knocked_aside_is_found_again(single):
     assert error_px() < 3
 
 
-def test_an_object_that_is_taken_away_is_lost(single):
-    robot, world, body, scene, mark, _ = single
+def test_an_object_that_is_taken_away_is_lost_until_it_returns(single):
+    robot, world, body, scene, mark, error_px = single
     place(world, body, 0.8, 0.8)
     scene.update(robot.observe())
     assert mark.body.lost
+    place(world, body, 0.05, -0.06, 2.0)
+    scene.update(robot.observe())
+    assert (scene.bodies, mark.body.lost) == ([mark.body], False)
+    assert error_px() < 3
 
 
 @pytest.mark.parametrize(("second_colour", "count"), [((30, 30, 200), 2), ((170, 26, 26), 1)])

@@ -36,15 +36,25 @@ def demo(
 
 def calibrate(robot: RobotOption = "sim", as_json: Json = False) -> None:
     """Learn the camera's view of the table and the arm. Clear the table first: the arm visits all of it."""
+    from robotctl.files import prepare_output, publish
     from robotctl.perception.calibrate import calibration_path
+    from robotctl.perception.fit_picture import draw_fit
+    from robotctl.perception.images import encode_png
 
     rig = robotctl.load_rig(robot)
-    calibration, path = robotctl.calibrate(rig, show_progress=True), calibration_path(rig)
+    path = calibration_path(rig)
+    picture = path.with_suffix(".png") if path else Path("sim.calibration.png")
+    prepare_output(picture, ".png")
+    calibration = robotctl.calibrate(rig, show_progress=True)
     if path is not None:
         calibration.save(path)
-    saved = f"Saved {path}" if path else "Nothing was saved: the built-in rig calibrates itself for each run."
-    result = {"error_px": calibration.error_px, "calibration": path}
-    report(as_json, result, f"The camera model puts the tool within {calibration.error_px:.2f} px.\n{saved}")
+    publish(picture, encode_png(draw_fit(calibration)))
+    report(
+        as_json,
+        {"error_px": calibration.error_px, "calibration": path, "picture": picture},
+        f"The camera model puts the tool within {calibration.error_px:.2f} px. See {picture}\n"
+        + (f"Saved {path}" if path else "The built-in rig calibrates itself for each run, so that is all."),
+    )
 
 
 def look(

@@ -26,7 +26,7 @@ from robotctl.robot.robot import Robot, capabilities_of, connect
 
 MAX_EPISODES = 10_000_000
 MAX_ACTIONS = 1000
-SIM_EPISODES_PER_SHARD = 20
+SIM_EPISODES_PER_SHARD, SIM_ACTIONS_PER_SHARD = 20, 1000
 """A real arm publishes each episode at once, since its time cannot be had again."""
 
 
@@ -67,7 +67,7 @@ def collect_episodes(
         taken = {index for shard in held.shards for index in shard.header.episodes}
         wanted = max(episodes - len(held), 0)
         missing = itertools.islice((index for index in itertools.count() if index not in taken), wanted)
-        size = min(SIM_EPISODES_PER_SHARD, -(-wanted // workers))
+        size = min(SIM_EPISODES_PER_SHARD, SIM_ACTIONS_PER_SHARD // actions, -(-wanted // workers))
         if simulated:
             batches = iter(lambda: list(itertools.islice(missing, size)), [])
             published = run_jobs(partial(_simulate_shard, run), batches, max(min(workers, wanted), 1))

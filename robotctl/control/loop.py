@@ -74,10 +74,12 @@ def push(
     """Push until every point of `goal` is seen within `tolerance_m` of its place, with the arm lifted away.
 
     Pixels refer to the camera's present view. A bad goal raises before the arm moves.
+    `robot.stop()`, from any thread, ends the push.
     """
     check_range("max_actions", max_actions, 1, MAX_ACTIONS)
     check_range("tolerance_m", tolerance_m, 0.002, 0.1)
     check_seed(seed)
+    stops = robot.stops
     calibration = calibration or calibration_for(robot.rig)
     calibration.check_rig(robot.rig)
     observation = robot.observe()
@@ -93,15 +95,14 @@ def push(
     while True:
         started_s, left = time.perf_counter(), max_actions - len(steps)
         points_px = to_pixels(np.array([mark.point_plane for mark in objective.marks]))
-        stopped = bool(steps) and observation.outcome is Outcome.STOPPED
         decision, replan_s = None, None
         # The last action is kept for lifting away.
-        if not (stopped or gave_up or left <= 1 or referee.should_pause(len(steps) / max_actions)):
+        if not (robot.stops > stops or gave_up or left <= 1 or referee.should_pause(len(steps) / max_actions)):
             decision = controller.decide(scene, objective)
             gave_up, replan_s = decision is None, tracking_s + time.perf_counter() - started_s
-        if decision is None and not (stopped or left == 0 or referee.has_clear_view()):
+        if decision is None and not (left == 0 or referee.has_clear_view()):
             decision = Decision(calibration.park)
-        if decision is None:
+        if (stopped := robot.stops > stops) or decision is None:
             steps.append(Step(observation.frame, points_px, None, None, None, None))
             ending = "stopped" if stopped else referee.ending(out_of_actions=left <= 1 and not gave_up)
             return PushResult(ending, float(objective.errors_m().max()), to_pixels(objective.goals_plane), steps)

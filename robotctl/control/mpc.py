@@ -71,7 +71,10 @@ class Mpc:
         if not len(plans):
             return None
         staying = norm(plans[:, 0] - search.tool) == 0
-        costs = np.nan_to_num(search.score(plans), nan=np.inf, posinf=np.inf)
+        costs = search.score(plans)
+        if np.isnan(costs).mean() > 0.25:
+            raise ModelError("The model predicts no finite outcome for many pushes; train it again.")
+        costs[np.isnan(costs)] = np.inf
         seeds = [int(np.flatnonzero(staying)[costs[staying].argmin()])] if staying.any() else []
         unused = ~staying
         for _ in range(config.landings):
@@ -90,7 +93,7 @@ class Mpc:
             iterations=config.iterations,
         )
         if not np.isfinite(costs).any():
-            raise ModelError("The model predicts no finite outcome for any push; train it again.")
+            return None
         plan = plans[costs.argmin()]
         lands = bool(norm(plan[0] - search.tool) > 0)
         self._warm_moves = plan[1:] if lands else np.vstack([plan[2:], plan[-1:]])

@@ -71,7 +71,7 @@ class Extraction:
 
     @property
     def path(self) -> Path:
-        identity = f"{self.shard.header.model_dump_json()} {self.shard.path.stat().st_size}"
+        identity = f"{COLUMNS} {self.shard.header.model_dump_json()} {self.shard.path.stat().st_size}"
         return self.folder / f"examples-{hashlib.sha256(identity.encode()).hexdigest()[:20]}.safetensors"
 
     def run(self) -> tuple[Path, int]:

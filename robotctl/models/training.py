@@ -108,6 +108,7 @@ def train(
         files, episodes = _extract(shards, work, deadline_s, workers, show_progress)
         validation = next(pools(files, "validation", VALIDATION_ROWS), None)
         if validation is None or next(pools(files, "training", 1), None) is None:
+            shutil.rmtree(work)
             raise DataError(
                 f"Too few pushes touch an object to train on, with 1 episode in {HELD_OUT_EVERY} held out. "
                 "Collect more episodes, or allow more --minutes."

@@ -51,7 +51,7 @@ class Background:
         frames = np.stack([cv2.convertScaleAbs(frame, alpha=1 / rough.gain(frame)) for frame in frames])
         image = _median(frames[::2])
         strays = np.abs(frames[::4, ::3, ::3].astype(np.int16) - image[::3, ::3])
-        threshold = max(MIN_THRESHOLD, 5.5 * float(np.median(strays)))
+        threshold = max(MIN_THRESHOLD, 4 * float(np.sqrt(np.mean(strays[strays < 8] ** 2))))
 
         shaded = []
         for frame in frames[::6]:

@@ -1,7 +1,7 @@
 """One object as the tracker remembers it, and the points that users have marked on it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import cv2
@@ -90,6 +90,8 @@ class Body:
         return np.stack([shift.real, shift.imag, turn, np.full_like(turn, self.pose[3])], -1)
 
     def accept(self, fit: Fit) -> None:
+        if fit.match < MIN_MATCH:  # A failed match says nothing about the height.
+            fit = replace(fit, pose=np.append(fit.pose[:3], self.pose[3]), height_sigma_m=self.height_sigma_m)
         turn = fit.pose[2] - self.pose[2]
         shift = as_complex(fit.pose - self.poses_after(np.array([0, 0, turn])))
         # A new idea of the height moves the pivot's image, though not the object.

@@ -85,7 +85,7 @@ def _fit(rig: Rig, shots: list[Observation]) -> Calibration:
     height, width = background.image.shape[:2]
     camera, kept = Camera.fit(ends_table, seen_px, width, height)
     error_px = float(np.sqrt(np.mean(norm(camera.project(ends_table) - seen_px)[kept] ** 2)))
-    if error_px > MAX_ERROR_SHARE * width or kept.sum() < len(shots) / 3 or camera.eye_table[2] < 0.15:
+    if error_px > MAX_ERROR_SHARE * width or kept.sum() < len(shots) / 4 or camera.eye_table[2] < 0.15:
         raise CalibrationError(
             f"The fit is poor: {error_px:.1f} px, on {kept.sum()} of {len(shots)} frames. Clear the table, "
             "keep the camera and the light still, and check that the camera looks down on all of the workspace."
@@ -106,6 +106,7 @@ def _fit(rig: Rig, shots: list[Observation]) -> Calibration:
         shadow=background.shadow,
         park_table=tuple(tips_table[park, :2].clip(*rig.workspace.reach)),
         tips_table=tuple(map(tuple, tips_table)),
+        seen_px=tuple(map(tuple, seen_px[kept])),
         arm_pngs=tuple(
             encode_png(grow(mask & ~tool_mask(camera, rig.tool, tip, margin_px=2.5), round(width / 85)))
             for mask, tip in zip(silhouettes, tips_table, strict=True)

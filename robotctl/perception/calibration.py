@@ -37,6 +37,8 @@ class Calibration(Settings):
     park_table: tuple[float, float]
     """Where the lifted arm hides least."""
     tips_table: tuple[tuple[float, float, float], ...] = Field(min_length=4, repr=False)
+    seen_px: tuple[tuple[float, float], ...] = Field((), repr=False)
+    """Where the tool's end was found, in the frames that the fit used."""
     arm_pngs: tuple[bytes, ...] = Field(repr=False)
     """The arm's silhouette, without the tool, at each of `tips_table`."""
     background_png: bytes = Field(repr=False)

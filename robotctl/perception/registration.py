@@ -28,7 +28,7 @@ class Fit:
     misfit_m: float
     """The mean distance from the template's outline to the outline in view."""
     match: float
-    """The share of the template's colours, among those in view, that were found."""
+    """The share of the template's colours, among those in view, that were found, and not on bare table."""
     height_sigma_m: float
     turn_seen: bool
     """False where turning changes nothing in the image, as for a plain disc."""
@@ -44,6 +44,7 @@ class Registration:
         clear = (grow(view.hidden, 1) == 0).astype(np.float32)
         self._shape = cv2.merge([distance, clear])
         self._colour = cv2.merge([view.colour, clear])
+        self._occupied = view.visible | view.hidden
 
     def fit(self, template: Template, claimed: Array, starts: Array, expected: Array, height_sigma_m: float) -> Fit:
         """The best pose near any of `starts` (S, 4), given a belief about the pose and the height.
@@ -82,11 +83,12 @@ class Registration:
         turn_seen = bool(rise > MIN_TURN_EVIDENCE)
         if not turn_seen:  # What little evidence there is comes from noise and shading, which do not turn.
             poses[best] = template.turned(poses[best], expected[2])
+        backed = self._top.sample(self._occupied, as_xy(template.colours_at(poses[best])))
         return Fit(
             poses[best],
             float(costs[best]),
             float(gaps_m[counted].mean()) if counted.any() else 0.0,
-            float((colour_error < 3).mean()) if len(colour_error) else 1.0,
+            min(float((colour_error < 3).mean()) if len(colour_error) else 1.0, float(backed.mean()) / 255),
             # Neighbouring residuals are far from independent, so the height is less sure than it looks.
             float(min(height_sigma_m, max(4 * spread[3], 0.001))),
             turn_seen,

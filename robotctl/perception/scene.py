@@ -37,6 +37,7 @@ class Scene:
         self.observations = deque([observation], maxlen=4)
         self.view = self.top.see(observation)
         self.bodies: list[Body] = []
+        self._newcomers: list[Body] = []
         self.unseen = self.view.hidden
         """Top-view cells that the arm has hidden in every frame so far."""
         self._add_bodies(self.view.visible)
@@ -119,13 +120,19 @@ class Scene:
         """Give each visible cell to the body that explains it, and make new bodies of the rest."""
         view = self.view
         drawn = {body: body.template.draw(body.pose) for body in stirred}
-        still = self._union(body.mask for body in self.bodies if body not in drawn)
-        claimed = still | self._union(mask for body, mask in drawn.items() if not body.lost)
-        spare = view.visible & ~grow(claimed, 2)
         for body in stirred:
-            if body.lost and registration is not None and self._search(body, registration, spare):
+            # A lost object that was seen somewhere else has since been taken for a new one.
+            known = (drawn.get(b, b.mask) for b in self.bodies if not b.lost and b not in self._newcomers)
+            if (
+                body.lost
+                and registration
+                and self._search(body, registration, view.visible & ~grow(self._union(known), 2))
+            ):
                 drawn[body] = body.template.draw(body.pose)
-
+                for double in [b for b in self._newcomers if b is not body and _mostly_in(b.mask, drawn[body])]:
+                    self._forget(double)
+        drawn = {body: mask for body, mask in drawn.items() if body in self.bodies}
+        still = self._union(body.mask for body in self.bodies if body not in drawn)
         gaps = {body: distance_to(mask) for body, mask in drawn.items()}
         nearest = np.minimum.reduce([distance_to(still), *gaps.values()]) if gaps else None
         for body, gap in gaps.items():
@@ -141,9 +148,12 @@ class Scene:
             elif body.marks:
                 body.lost = True
             else:
-                self.bodies.remove(body)
-        known = self._union(body.mask for body in self.bodies)
-        self._add_bodies(view.visible & ~grow(known, 2))
+                self._forget(body)
+        self._newcomers += self._add_bodies(view.visible & ~grow(self._union(body.mask for body in self.bodies), 2))
+
+    def _forget(self, body: Body) -> None:
+        self.bodies.remove(body)
+        self._newcomers = [other for other in self._newcomers if other is not body]
 
     def _search(self, body: Body, registration: Registration, spare: Array) -> bool:
         """Look for a lost body, at any angle, in the patches that nothing else explains."""
@@ -153,7 +163,7 @@ class Scene:
         pivot = np.array([body.template.pivot.real, body.template.pivot.imag])
         turns = body.pose[2] + np.linspace(-np.pi, np.pi, 36, endpoint=False)
         starts = np.array([(*(centre - pivot), turn, body.pose[3]) for centre in centres for turn in turns])
-        fit = registration.fit(body.template, self._claims(body), starts, body.pose, HEIGHT_SIGMA_M)
+        fit = registration.fit(body.template, np.empty(0), starts, body.pose, HEIGHT_SIGMA_M)
         if fit.match < 0.7 or fit.cost > body.fit.cost:
             return False
         earlier = body.motion
@@ -168,7 +178,12 @@ class Scene:
         if (clearer or (stale and body.hidden_share < 0.3)) and not (body.lost and body.marks):
             body.renew(self.view)
 
-    def _add_bodies(self, mask: Array) -> None:
-        if cv2.countNonZero(mask) >= MIN_CELLS:
-            found = find_objects(mask, self.view.colour)[: MAX_BODIES - len(self.bodies)]
-            self.bodies += [Body(self.top, self.view, part) for part in found]
+    def _add_bodies(self, mask: Array) -> list[Body]:
+        found = find_objects(mask, self.view.colour) if cv2.countNonZero(mask) >= MIN_CELLS else []
+        added = [Body(self.top, self.view, part) for part in found[: MAX_BODIES - len(self.bodies)]]
+        self.bodies += added
+        return added
+
+
+def _mostly_in(mask: Array, other: Array) -> bool:
+    return 2 * cv2.countNonZero(mask & other) > cv2.countNonZero(mask)

@@ -35,6 +35,8 @@ class Robot:
         self._outcome, self._peak_force_n = Outcome.DONE, 0.0
         self._failure: Exception | None = None
         self._closed = False
+        self.stops = 0
+        """How often `stop` has been called, so that a loop can heed one that comes between its commands."""
         if self.clock.runs_alone:
             threading.Thread(target=self._pump, name="robotctl-motion", daemon=True).start()
 
@@ -50,7 +52,7 @@ class Robot:
         """Start a command, and return it as bounded. A refused command stops the arm."""
         with self._changed:
             self._check_alive()
-            self.stop()
+            self._halt()
             if isinstance(command, Travel) and not self.capabilities.lift:
                 raise CommandError("This robot cannot lift its tool; use moves.")
             tip_table = self._driver.read().tip_table
@@ -64,8 +66,8 @@ class Robot:
     def stop(self) -> None:
         """Halt the command in progress. Any thread may call this."""
         with self._changed:
-            if self._motion is not None:
-                self._finish(Outcome.STOPPED)
+            self.stops += 1
+            self._halt()
 
     def wait(self, timeout_s: float = math.inf) -> Outcome:
         """Let the command run until it ends, or for at most `timeout_s` on the robot's clock."""
@@ -100,7 +102,7 @@ class Robot:
         check_seed(seed)
         with self._changed:
             self._check_alive()
-            self.stop()
+            self._halt()
             self._driver.new_scene(seed, kind)
             self._setpoint, self._outcome, self._peak_force_n = None, Outcome.DONE, 0.0
 
@@ -121,6 +123,10 @@ class Robot:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self.close()
+
+    def _halt(self) -> None:
+        if self._motion is not None:
+            self._finish(Outcome.STOPPED)
 
     def _check_alive(self) -> None:
         if self._failure is not None:

@@ -27,7 +27,7 @@ ARMS = {
     "xarm6": ArmModel("xarm/xarm6_robot.urdf", "link6", 0.0, 0.43, (0, 0, -1.1, 0, 1.1, 0)),
     "panda": ArmModel("franka_panda/panda.urdf", "panda_link8", 0.0, 0.50, (0, 0, 0, -2.1, 0, 2.1, 0.8)),
     # Level with the table, the iiwa's elbow cannot fold enough for the near edge and still reach the far one.
-    "iiwa": ArmModel("kuka_iiwa/model.urdf", "lbr_iiwa_link_7", 0.045, 0.42, (0, 1.5, 0, -1.5, 0, 0.3, 0), 0.42),
+    "iiwa": ArmModel("kuka_iiwa/model.urdf", "lbr_iiwa_link_7", 0.045, 0.39, (0, 1.5, 0, -1.5, 0, 0.3, 0), 0.44),
 }
 
 

@@ -17,7 +17,7 @@ from robotctl_sim.world import TICK_S, World
 class SimDriver(Driver):
     capabilities = Capabilities(simulated=True)
     rig_defaults: ClassVar[dict[str, dict[str, Any]]] = {
-        "workspace": {"x_m": [-0.16, 0.16], "y_m": [-0.16, 0.16], "rim_reach_m": 0.03, "rim_slope_deg": 33},
+        "workspace": {"x_m": [-0.16, 0.16], "y_m": [-0.16, 0.16], "rim_reach_m": 0.04, "rim_slope_deg": 40},
         "limits": {
             "push_speed_m_s": 0.15,
             "travel_speed_m_s": 0.4,

@@ -13,7 +13,7 @@ class CameraSettings(Settings):
     width_px: StrictInt = Field(256, ge=96, le=1920)
     height_px: StrictInt = Field(256, ge=96, le=1920)
     distance_m: Number = Field(0.85, ge=0.5, le=2)
-    elevation_deg: Number = Field(52.0, ge=41, le=70)
+    elevation_deg: Number = Field(52.0, ge=44, le=70)
     azimuth_deg: Number = Field(0.0, ge=-360, le=360)
     """0 faces the arm from across the table; positive walks anticlockwise, seen from above."""
     vertical_fov_deg: Number = Field(31.0, ge=10, le=90)

@@ -24,6 +24,8 @@ TICK_S = 1 / 120
 ROD_FRICTION = 0.3
 ROD_STIFFNESS_N_M = 3000.0
 """The give of the rod and the joints together, which lets force build up over several ticks."""
+SQUEEZE_N = 1.5
+"""Above this force the solver gets more iterations, or a light object would sink into the table unfelt."""
 OBJECT_GAP_M = 0.01
 REST_SPEED_M_S, REST_SPIN_RAD_S = 0.003, 0.15
 
@@ -47,6 +49,7 @@ class World:
 
     _tip_table: Array
     _ceiling_m: float
+    _squeezing: bool
 
     def __init__(self, rig: Rig, solid_arm: bool = False) -> None:
         self.rig, self.settings = rig, rig.driver_options(SimSettings)
@@ -81,6 +84,7 @@ class World:
             deterministicOverlappingPairs=1,
             enableFileCaching=0,
         )
+        self._squeezing = False
         self.table = add_table(bullet, self.rig.workspace, self.settings.friction)
         self.objects = {self._add_object(item, rng, slot): item for slot, item in enumerate(items)}
         self._scatter(rng)
@@ -108,7 +112,12 @@ class World:
         self._tip_table, self._ceiling_m = tip_table, math.inf
         if rising:
             self._find_ceiling()
-        return sum(contact[9] for contact in bullet.getContactPoints(self.arm))
+        force_n = sum(contact[9] for contact in bullet.getContactPoints(self.arm))
+        if (force_n > SQUEEZE_N) != self._squeezing:
+            self._squeezing = not self._squeezing
+            iterations = self.settings.physics.solver_iterations
+            bullet.setPhysicsEngineParameter(numSolverIterations=iterations * (15 if self._squeezing else 1))
+        return force_n
 
     def hold(self) -> None:
         self.sync_arm()
