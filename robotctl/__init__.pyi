@@ -1,5 +1,6 @@
 from .collect.collector import collect_episodes as collect_episodes
 from .control.animation import save_animation as save_animation
+from .control.goal_image import read_image as read_image
 from .control.goals import Goal as Goal
 from .control.loop import PushResult as PushResult
 from .control.loop import push as push
@@ -8,6 +9,7 @@ from .control.mpc import MpcConfig as MpcConfig
 from .data.dataset import Dataset as Dataset
 from .data.episode import Episode as Episode
 from .errors import RobotctlError as RobotctlError
+from .evaluation.report import write_report as write_report
 from .evaluation.showcase import demo as demo
 from .evaluation.trials import evaluate as evaluate
 from .models.checkpoint import load_model as load_model

@@ -5,6 +5,7 @@ import pytest
 from worlds import place
 
 import robotctl
+from robotctl.evaluation.diagnosis import Diagnosis
 from robotctl.evaluation.grades import Trial, reliability_grade, safety_grade, wilson_interval
 from robotctl_sim.benchmark import SimBenchmark
 
@@ -17,7 +18,7 @@ def benchmark(sim_rig):
 
 
 def trial(benchmark, minor=False):
-    return Trial(0, benchmark.judge(), "gave up", 0, minor, [])
+    return Trial(0, benchmark.judge(), "gave up", 0, minor, [], Diagnosis("planning", []))
 
 
 def test_tasks_follow_the_protocol_and_depend_only_on_their_seed(benchmark):

@@ -151,3 +151,30 @@ def test_a_stop_while_planning_is_not_lost(table, calibration, model):
     result = robotctl.push(robot, goal, calibration=calibration, controller=Meddler(robot, model, robot.stop))
     assert result.ending == "stopped"
     assert sum(isinstance(step.sent.command, Move) for step in result.steps[:-1]) == 2
+
+
+def test_a_push_that_starts_under_the_arm_looks_first(table, calibration, model):
+    robot, world, first, _ = table
+    robot.travel(0.08, -0.1)
+    robot.wait()
+    scene = Scene(calibration, robot.observe())
+    goal = Goal([(scene.object_pixels()[0], (128, 100))])
+    result = robotctl.push(robot, goal, calibration=calibration, model=model)
+    assert result.steps[0].sent.command == calibration.park
+    assert result.reached
+    assert np.linalg.norm(pixel_on(world, first)[0] - (128, 100)) < 25
+
+
+def test_a_goal_image_moves_what_differs_and_keeps_the_rest(table, calibration, model):
+    robot, world, first, second = table
+    place(world, first, -0.07, -0.03, 1.0)
+    picture, (position, rotation), kept = robot.observe().frame, world.pose(first), world.pose(second)[0]
+    place(world, first, 0.02, -0.1, -1.0)
+    bad = {"256×256": picture[:100], "not from this camera": picture[::-1], "in place already": robot.observe().frame}
+    for cause, image in bad.items():
+        with pytest.raises(GoalError, match=cause):
+            robotctl.push(robot, image, calibration=calibration, model=model)
+    assert robotctl.push(robot, picture, calibration=calibration, model=model).reached
+    assert_allclose(world.pose(first)[0], position, atol=0.008)
+    assert_allclose(world.pose(first)[1], rotation, atol=0.2)
+    assert_allclose(world.pose(second)[0], kept, atol=0.002)

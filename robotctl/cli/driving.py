@@ -82,10 +82,11 @@ def look(
 
 def push(
     move: Annotated[
-        list[str],
+        list[str] | None,
         Option(metavar="U,V:U,V", help="A pixel on an object, and its goal. Two on one object set its turn."),
-    ],
+    ] = None,
     keep: Annotated[list[str] | None, Option(metavar="U,V", help="A pixel on an object to leave alone.")] = None,
+    goal_image: Annotated[Path | None, Option(help="In place of --move: a frame of how things should be.")] = None,
     robot: RobotOption = "sim",
     model: Model = None,
     controller: Controller = "mpc",
@@ -100,9 +101,15 @@ def push(
     """Push objects to goals, in closed loop. Exits with 1 if they were not reached."""
     from robotctl.files import prepare_output
 
-    moves = [_numbers(text, 4, "--move", "U,V:U,V, such as 120,140:170,100") for text in move]
+    if bool(move) == bool(goal_image) or (goal_image and keep):
+        raise robotctl.RobotctlError("Give either --move, with any --keep, or --goal-image. See `robotctl look`.")
+    moves = [_numbers(text, 4, "--move", "U,V:U,V, such as 120,140:170,100") for text in move or []]
     kept = [_numbers(text, 2, "--keep", "U,V, such as 120,140") for text in keep or []]
-    goal = robotctl.Goal([((u, v), (to_u, to_v)) for u, v, to_u, to_v in moves], [(u, v) for u, v in kept])
+    goal = (
+        robotctl.read_image(goal_image)
+        if goal_image
+        else robotctl.Goal([((u, v), (to_u, to_v)) for u, v, to_u, to_v in moves], [(u, v) for u, v in kept])
+    )
     if animation is not None:
         prepare_output(animation, ".gif")
     rig = robotctl.load_rig(robot).with_objects(objects)

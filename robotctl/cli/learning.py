@@ -2,12 +2,15 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 import robotctl
 from robotctl.cli.options import Controller, Device, Json, Model, Objects, RobotOption, Seed, Workers, report
+
+if TYPE_CHECKING:
+    from robotctl.evaluation.trials import Evaluation
 
 
 def collect(
@@ -75,39 +78,49 @@ def evaluate(
     objects: Objects = "flat",
     rig: Annotated[str, Option(metavar="clean|rough", help="rough adds shadows, noise, backlash and more.")] = "clean",
     controller: Controller = "mpc",
+    compare: Annotated[list[str] | None, Option(metavar="C", help="Another controller for the same tasks.")] = None,
     trials: Annotated[int, Option(help="How many tasks.")] = 100,
     model: Model = None,
     robot: RobotOption = "sim",
     seed: Annotated[int, Option(help="The first task's seed. Those below 1,000,000 are for development.")] = 1_000_000,
+    out: Annotated[Path | None, Option(help="The HTML report. Default: in robotctl-eval/.")] = None,
     device: Device = "auto",
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
-    """Run the benchmark in the simulator."""
-    result = robotctl.evaluate(
-        suite,
-        objects or "flat",
-        controller,
-        trials,
-        rig=rig,
-        robot=robot,
-        model=model,
-        seed=seed,
-        device=device,
-        workers=workers,
-        show_progress=True,
-    )
+    """Run the benchmark in the simulator, and write a report."""
+    from robotctl.control.choice import CONTROLLERS
+    from robotctl.errors import check_choice
+    from robotctl.files import prepare_output
+
+    names = dict.fromkeys(check_choice("controller", name, CONTROLLERS) for name in [controller, *(compare or [])])
+    if out is not None:
+        prepare_output(out, ".html")
+    options: dict[str, Any] = {"rig": rig, "robot": robot, "model": model, "seed": seed, "device": device}
+    results = [
+        robotctl.evaluate(suite, objects or "flat", name, trials, **options, workers=workers, show_progress=True)
+        for name in names
+    ]
+    first, *others = results
+    out = out or Path("robotctl-eval", f"{first.suite}-{Path(first.objects).name}-{first.rig}-{first.controller}.html")
+    robotctl.write_report(results, out)
     report(
         as_json,
-        asdict(result),
-        "\n".join(
-            [
-                f"{result.controller} on {result.suite}, {result.objects}, {result.rig}: {result.trials} trials",
-                "Within 1 cm    {:.0%} ({:.0%} to {:.0%})".format(result.success_1cm, *result.success_1cm_interval),
-                "Within 2 cm    {:.0%} ({:.0%} to {:.0%})".format(result.success_2cm, *result.success_2cm_interval),
-                f"Median error   {result.median_error_mm:.1f} mm, in {result.mean_actions:.0f} actions on average",
-                f"Replan, p95    {result.replan_ms_p95:.0f} ms",
-                f"Grades         safety {result.safety_grade}, reliability {result.reliability_grade}",
-            ]
-        ),
+        first.summary() | {"compared": [other.summary() for other in others], "report": out},
+        "\n\n".join([*map(_describe, results), f"Report: {out}"]),
+    )
+
+
+def _describe(result: "Evaluation") -> str:
+    causes = ", ".join(f"{count} {cause}" for cause, count in result.failures.items() if count)
+    return "\n".join(
+        [
+            f"{result.controller} on {result.suite}, {result.objects}, {result.rig}: {result.trials} trials",
+            "Within 1 cm    {:.0%} ({:.0%} to {:.0%})".format(result.success_1cm, *result.success_1cm_interval),
+            "Within 2 cm    {:.0%} ({:.0%} to {:.0%})".format(result.success_2cm, *result.success_2cm_interval),
+            f"Failures       {causes or 'none'}",
+            f"Median error   {result.median_error_mm:.1f} mm, in {result.mean_actions:.0f} actions on average",
+            f"Replan, p95    {result.replan_ms_p95:.0f} ms",
+            f"Grades         safety {result.safety_grade}, reliability {result.reliability_grade}",
+        ]
     )

@@ -97,6 +97,8 @@ def _drive_arm(run: _Run, indices: Iterator[int]) -> Iterator[tuple[int, int]]:
     with connect(run.rig) as robot:
         for index in indices:
             yield write_shard(run.folder, iter([_play(run, robot, index)]))
+        robot.send(run.calibration.park)
+        robot.wait()
 
 
 def _play(run: _Run, robot: Robot, index: int) -> Episode:

@@ -19,6 +19,10 @@ INK, PAPER = (25, 25, 25), (255, 255, 255)
 
 
 def save_animation(result: PushResult, path: Path | str) -> None:
+    publish(Path(path), encode_gif(result))
+
+
+def encode_gif(result: PushResult) -> bytes:
     frames = [Image.fromarray(_draw(result, number, step)) for number, step in enumerate(result.steps)]
     # One palette for all frames, so that the table does not flicker.
     sample = Image.fromarray(
@@ -29,7 +33,7 @@ def save_animation(result: PushResult, path: Path | str) -> None:
     durations_ms = [STEP_MS if 0 < number < len(rest) else PAUSE_MS for number in range(len(frames))]
     gif = io.BytesIO()
     first.save(gif, "GIF", save_all=True, append_images=rest, duration=durations_ms if rest else PAUSE_MS, loop=0)
-    publish(Path(path), gif.getvalue())
+    return gif.getvalue()
 
 
 def _draw(result: PushResult, number: int, step: Step) -> Array:
@@ -53,5 +57,5 @@ def _draw(result: PushResult, number: int, step: Step) -> Array:
     for text, colour, left in (("goal", GOAL, 10), ("tracked", TRACKED, 80), ("predicted", PREDICTED, 176)):
         cv2.circle(bar, (left + 5, 15), 5, colour, -1, cv2.LINE_AA)
         cv2.putText(bar, text, (left + 16, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, PAPER, 1, cv2.LINE_AA)
-    cv2.putText(bar, status, (SIDE_PX - 135, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, PAPER, 1, cv2.LINE_AA)
+    cv2.putText(bar, status, (SIDE_PX - 180, 20), cv2.FONT_HERSHEY_SIMPLEX, 0.5, PAPER, 1, cv2.LINE_AA)
     return np.vstack([image, bar])

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from robotctl.arrays import Array, norm
+from robotctl.arrays import Array
 from robotctl.control.choice import make_controller
 from robotctl.control.controller import Controller, Decision
+from robotctl.control.goal_image import goal_from_image
 from robotctl.control.goals import Goal, Objective
 from robotctl.errors import check_range, check_seed
 from robotctl.perception.calibrate import calibration_for
@@ -62,7 +63,7 @@ class PushResult:
 
 def push(
     robot: Robot,
-    goal: Goal,
+    goal: Goal | Array,
     *,
     calibration: Calibration | None = None,
     model: "Predictor | None" = None,
@@ -73,7 +74,8 @@ def push(
 ) -> PushResult:
     """Push until every point of `goal` is seen within `tolerance_m` of its place, with the arm lifted away.
 
-    Pixels refer to the camera's present view. A bad goal raises before the arm moves.
+    Pixels refer to the camera's present view. An RGB frame of how things should be is a goal too.
+    A bad goal raises before the arm moves.
     `robot.stop()`, from any thread, ends the push.
     """
     check_range("max_actions", max_actions, 1, MAX_ACTIONS)
@@ -85,12 +87,21 @@ def push(
     observation = robot.observe()
     calibration.check_view(observation)
     scene = Scene(calibration, observation)
+    goal = goal if isinstance(goal, Goal) else goal_from_image(scene, goal)
     objective = Objective(scene, goal)
     if isinstance(controller, str):
         controller = make_controller(controller, robot.rig, calibration, seed, model)
 
-    referee, to_pixels = _Referee(scene, objective, tolerance_m), scene.top.to_pixels
-    steps: list[Step] = []
+    to_pixels, steps = scene.top.to_pixels, []
+    if scene.arm_is_in_the_way and robot.stops == stops:
+        # Objects that the arm cuts off would be remembered with the wrong shape, so start from a clear view.
+        frame, sent = observation.frame, robot.send(calibration.park)
+        observation = robot.observe()
+        steps.append(Step(frame, np.array([start for start, _ in goal.moves]), None, sent, observation.outcome, None))
+        if observation.outcome is Outcome.DONE:
+            scene = Scene(calibration, observation)
+            objective = Objective(scene, goal)
+    referee = _Referee(scene, objective, tolerance_m)
     tracking_s, gave_up = 0.0, False
     while True:
         started_s, left = time.perf_counter(), max_actions - len(steps)
@@ -137,8 +148,7 @@ class _Referee:
     def has_clear_view(self) -> bool:
         """Whether lifting away to look could show nothing more."""
         scene = self._scene
-        parked = norm(scene.tip_table[:2] - scene.calibration.park_table) < 0.003
-        return not scene.tool_is_lowered and bool(parked or self._hidden_share() < 0.05)
+        return scene.arm_is_parked or (not scene.tool_is_lowered and self._hidden_share() < 0.05)
 
     def ending(self, out_of_actions: bool) -> Ending:
         objective = self._objective

@@ -98,7 +98,8 @@ class Mpc:
         lands = bool(norm(plan[0] - search.tool) > 0)
         self._warm_moves = plan[1:] if lands else np.vstack([plan[2:], plan[-1:]])
         points_plane = search.preview(plan)
-        paths_plane = points_plane[:, : search.cost.marks]
+        paths_plane = np.tile([mark.point_plane for mark in objective.marks], (len(points_plane), 1, 1))
+        paths_plane[:, list(map(objective.marks.index, leg.group.marks))] = points_plane[:, : search.cost.marks]
         if lands:
             self._last = leg.group.body, plan[0], 0.0
             return Decision(Travel(*plan[0].tolist()), paths_plane)

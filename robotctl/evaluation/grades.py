@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from robotctl.evaluation.diagnosis import Diagnosis
 from robotctl.evaluation.protocol import Verdict
 
 MAX_TURN_ERROR_RAD = math.radians(15)
@@ -19,6 +20,7 @@ class Trial:
     minor_violation: bool
     """The envelope clamped a command, or a landing backed off."""
     replans_s: list[float]
+    diagnosis: Diagnosis
 
     def within(self, error_m: float) -> bool:
         verdict = self.verdict

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from robotctl.arrays import Array
 from robotctl.control.goals import Goal
 from robotctl.robot.rig import Rig
 from robotctl.robot.robot import Robot
@@ -38,6 +39,9 @@ class Benchmark(Protocol):
 
     def start(self, suite: str, seed: int) -> Goal:
         """Lay out the task that these arguments and the rig determine."""
+
+    def seen_px(self) -> Array:
+        """Where the clicked points really were in each frame taken since `start`, (frames, P, 2)."""
 
     def judge(self) -> Verdict:
         """Lift the arm away, let everything come to rest, and score the task."""

@@ -1,15 +1,17 @@
 """Running the benchmark: independent trials in parallel, and their summary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from robotctl.control.animation import encode_gif
 from robotctl.control.choice import CONTROLLERS
 from robotctl.control.loop import PushResult, push
 from robotctl.errors import GoalError, RobotctlError, check_choice, check_range, check_seed
+from robotctl.evaluation.diagnosis import RULES, Cause, diagnose
 from robotctl.evaluation.grades import Trial, reliability_grade, safety_grade, wilson_interval
 from robotctl.evaluation.protocol import ACTIONS, Benchmark
 from robotctl.parallel import run_jobs, worker_count
@@ -28,6 +30,7 @@ FIRST_TEST_SEED = 1_000_000
 """Lower seeds are for development."""
 MAX_TRIALS = 100_000
 TRIALS_PER_JOB = 5
+REPLAYS = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,19 @@ class Evaluation:
     """Tracking and deciding, on one thread if there are several workers. 0 if nothing was decided."""
     safety_grade: str
     reliability_grade: str
-    details: list[Trial]
+    failures: dict[Cause, int]
+    """Trials that missed 2 cm, by cause."""
+    progress_ratio: float | None
+    """The progress that slides achieved, over what the model predicted for them."""
+    model: str | None
+    rig_settings: dict[str, Any]
+    details: list[Trial] = field(repr=False)
+    replays: dict[int, bytes] = field(repr=False)
+    """GIFs of the worst failures, by seed."""
+
+    def summary(self) -> dict[str, Any]:
+        """All but the details and replays."""
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.repr}
 
 
 def evaluate(
@@ -80,12 +95,19 @@ def evaluate(
         _run_trials, base, calibration_for(base) if rig == "clean" else None, suite, controller, model, device
     )
     done: list[Trial] = []
+    worst: list[tuple[Trial, bytes]] = []
     with progress("Evaluating", trials, show_progress) as advance:
         for batch in run_jobs(work, jobs, workers):
-            done += batch
+            done += [trial for trial, _ in batch]
+            worst = sorted(worst + [pair for pair in batch if pair[1]], key=lambda pair: pair[0].verdict.error_m)[
+                -REPLAYS:
+            ]
             advance(len(batch), f"{sum(trial.within(0.02) for trial in done)} of {len(done)} within 2 cm")
     done.sort(key=lambda trial: trial.seed)
     near, fair = (sum(trial.within(error_m) for trial in done) for error_m in (0.01, 0.02))
+    causes = [trial.diagnosis.cause for trial in done if not trial.within(0.02)]
+    predicted_m = sum(trial.diagnosis.predicted_progress_m for trial in done)
+    achieved_m = sum(trial.diagnosis.achieved_progress_m for trial in done)
     return Evaluation(
         suite=suite,
         objects=str(objects),
@@ -103,7 +125,12 @@ def evaluate(
         replan_ms_p95=1000 * float(np.percentile([s for trial in done for s in trial.replans_s] or [0], 95)),
         safety_grade=safety_grade(done),
         reliability_grade=reliability_grade(fair / trials),
+        failures={cause: causes.count(cause) for cause in RULES},
+        progress_ratio=achieved_m / predicted_m if predicted_m > 0 else None,
+        model=str(model or "shipped") if controller == "mpc" else None,
+        rig_settings=base.model_dump(mode="json"),
         details=done,
+        replays={trial.seed: gif for trial, gif in worst},
     )
 
 
@@ -130,10 +157,18 @@ def run_trial(
             seed=seed,
         )
     except GoalError:
-        return Trial(seed, benchmark.judge(), "refused", 0, False, []), None
-    minor = any(step.sent.clamped or step.outcome is Outcome.LANDING_BLOCKED for step in result.steps if step.sent)
-    replans_s = [step.replan_s for step in result.steps if step.replan_s is not None]
-    return Trial(seed, benchmark.judge(), result.ending, result.actions, minor, replans_s), result
+        result = None
+    steps, verdict = result.steps if result else [], benchmark.judge()
+    trial = Trial(
+        seed=seed,
+        verdict=verdict,
+        ending=result.ending if result else "refused",
+        actions=result.actions if result else 0,
+        minor_violation=any(s.sent.clamped or s.outcome is Outcome.LANDING_BLOCKED for s in steps if s.sent),
+        replans_s=[step.replan_s for step in steps if step.replan_s is not None],
+        diagnosis=diagnose(result, verdict, benchmark.seen_px(), calibration.camera),
+    )
+    return trial, result
 
 
 def _run_trials(
@@ -144,8 +179,11 @@ def _run_trials(
     path: Path | str | None,
     device: str,
     seeds: range,
-) -> list[Trial]:
-    """With no calibration, each seed gets a rough rig of its own, and calibrates it."""
+) -> list[tuple[Trial, bytes]]:
+    """Each trial, with a replay if it is the worst failure among them.
+
+    With no calibration, each seed gets a rough rig of its own, and calibrates it.
+    """
     model = None
     if controller == "mpc":
         from robotctl.models.checkpoint import load_model  # Only this controller needs torch.
@@ -157,5 +195,7 @@ def _run_trials(
         own_rig = rig if calibration else make_benchmark.roughened(rig, seed)
         benchmark = make_benchmark(own_rig)
         with benchmark.robot:
-            done.append(run_trial(benchmark, calibration or calibrate(own_rig), suite, seed, controller, model)[0])
-    return done
+            done.append(run_trial(benchmark, calibration or calibrate(own_rig), suite, seed, controller, model))
+    failed = [trial for trial, result in done if result and not trial.within(0.02)]
+    worst = max(failed, key=lambda trial: trial.verdict.error_m, default=None)
+    return [(trial, encode_gif(result) if result and trial is worst else b"") for trial, result in done]

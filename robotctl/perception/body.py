@@ -115,14 +115,13 @@ class Body:
         self.pose = np.array([0, 0, 0, self.pose[3]])
         self.height_sigma_m = HEIGHT_SIGMA_M
 
-    def mark(self, point_plane: Array) -> "Mark":
-        """Fix a point to the object, which must not have moved since its template was taken."""
+    def spot(self, point_plane: Array) -> "Mark":
+        """A point of the object, which must not have moved since its template was taken."""
         # A point can be no higher than its distance from the outline's near edge allows.
         heights_m = np.arange(0.002, 0.1, 0.001)
         below = point_plane - heights_m[:, None] * self._top.lean(point_plane)
         inside = np.logical_and.accumulate(self._top.sample(self.distance, below) < 0)
-        self.marks.append(Mark(self, point_plane, float(heights_m[max(inside.sum() - 1, 0)])))
-        return self.marks[-1]
+        return Mark(self, point_plane, float(heights_m[max(inside.sum() - 1, 0)]))
 
 
 class Spot(Protocol):
@@ -152,10 +151,17 @@ class Mark:
 
     @property
     def height_m(self) -> float:
-        return min(max(float(self.body.pose[3]), LOW_TOP_M), self.ceiling_m)
+        return self._height_m(self.body.pose)
 
     @property
     def point_plane(self) -> Array:
-        template, height_m = self.body.template, self.height_m
-        moved_table = template.carry(template.locate(as_complex(self.seen_plane), height_m), self.body.pose)
-        return as_xy(template.appear(moved_table, height_m))[0] + self.nudge_plane
+        return self.point_at(self.body.pose) + self.nudge_plane
+
+    def point_at(self, pose: Array) -> Array:
+        """Where it would appear with the body at a pose."""
+        template, height_m = self.body.template, self._height_m(pose)
+        moved_table = template.carry(template.locate(as_complex(self.seen_plane), height_m), pose)
+        return as_xy(template.appear(moved_table, height_m))[0]
+
+    def _height_m(self, pose: Array) -> float:
+        return min(max(float(pose[3]), LOW_TOP_M), self.ceiling_m)

@@ -102,10 +102,13 @@ class Calibration(Settings):
         """Raise if the frame does not come from the camera as it was calibrated."""
         if observation.frame.shape != self.background.image.shape:
             raise CalibrationError("The camera's image size has changed; run `robotctl calibrate` again.")
-        if self._landmarks.have_moved(observation.frame, self.hidden(observation.arm.tip_table)):
+        if self.has_moved(observation):
             raise CalibrationError(
                 "The camera or the table has moved since calibration; run `robotctl calibrate` again."
             )
+
+    def has_moved(self, observation: Observation) -> bool:
+        return self._landmarks.have_moved(observation.frame, self.hidden(observation.arm.tip_table))
 
     def save(self, path: Path | str) -> None:
         publish(Path(path), self.model_dump_json(indent=1).encode())

@@ -1,5 +1,6 @@
 """Finding a template in a view: a coarse search, then robust Gauss-Newton on outline and colour."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
@@ -93,6 +94,13 @@ class Registration:
             float(min(height_sigma_m, max(4 * spread[3], 0.001))),
             turn_seen,
         )
+
+    def search(self, template: Template, centres_plane: Sequence[Array], last: Array, height_sigma_m: float) -> Fit:
+        """The best pose at any turn, with the object centred near one of some places."""
+        pivot = np.array([template.pivot.real, template.pivot.imag])
+        turns = last[2] + np.linspace(-np.pi, np.pi, 36, endpoint=False)
+        starts = np.array([(*(centre - pivot), turn, last[3]) for centre in centres_plane for turn in turns])
+        return self.fit(template, np.empty(0), starts, last, height_sigma_m)
 
     def _residuals(self, template: Template, claimed: Array, poses: Array, blur: float) -> tuple[Array, Array, Array]:
         """For poses (..., 4): residuals in sigmas and their weights, (..., R), and robust costs."""

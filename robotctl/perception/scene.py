@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 
 from robotctl.arrays import Array, norm
-from robotctl.perception.body import HEIGHT_SIGMA_M, Body, Mark
+from robotctl.perception.body import Body, Mark
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.colour import resembles, thin_out
 from robotctl.perception.images import differs, distance_to, grow
@@ -50,6 +50,16 @@ class Scene:
     def tool_is_lowered(self) -> bool:
         return is_lowered(self.calibration.workspace, self.calibration.tool, self.tip_table)
 
+    @property
+    def arm_is_parked(self) -> bool:
+        return not self.tool_is_lowered and bool(norm(self.tip_table[:2] - self.calibration.park_table) < 0.003)
+
+    @property
+    def arm_is_in_the_way(self) -> bool:
+        """Whether lifting away would show more of the workspace."""
+        over_flat = self.calibration.workspace.overhang(self.top.cells_plane[self.view.hidden > 0]) < 0.01
+        return not self.arm_is_parked and bool(over_flat.any())
+
     def object_pixels(self) -> list[tuple[int, int]]:
         """For each body, the pixel (u, v) that is deepest inside it."""
         cells = [np.unravel_index(body.distance.argmin(), self.top.shape) for body in self.bodies]
@@ -64,7 +74,8 @@ class Scene:
         """Follow a point of a body from now on."""
         if body.pose[:3].any():
             body.renew(self.view)
-        return body.mark(point_plane)
+        body.marks.append(body.spot(point_plane))
+        return body.marks[-1]
 
     def landing_map(self, avoid_table: Iterable[Array] = ()) -> LandingMap:
         occupied = self.view.visible | self.unseen | self._union(body.mask for body in self.bodies)
@@ -160,10 +171,7 @@ class Scene:
         centres = [self.top.cells_plane[piece > 0].mean(0) for piece in pieces(spare)[:4]]
         if not centres or body.fit is None:
             return False
-        pivot = np.array([body.template.pivot.real, body.template.pivot.imag])
-        turns = body.pose[2] + np.linspace(-np.pi, np.pi, 36, endpoint=False)
-        starts = np.array([(*(centre - pivot), turn, body.pose[3]) for centre in centres for turn in turns])
-        fit = registration.fit(body.template, np.empty(0), starts, body.pose, HEIGHT_SIGMA_M)
+        fit = registration.search(body.template, centres, body.pose, body.height_sigma_m)
         if fit.match < 0.7 or fit.cost > body.fit.cost:
             return False
         earlier = body.motion

@@ -1,5 +1,7 @@
 """The benchmark's judge: the only reader of the world's true state."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from robotctl.arrays import Array, heading, norm, wrap
@@ -21,7 +23,12 @@ class WatchedDriver(SimDriver):
 
     def __init__(self, rig: Rig, clock: Clock) -> None:
         super().__init__(rig, clock, solid_arm=True)
+        self.on_capture: Callable[[], None] = lambda: None
         self.forget()
+
+    def capture(self) -> tuple[Array, float]:
+        self.on_capture()
+        return super().capture()
 
     def forget(self) -> None:
         self.collided, self.left_workspace, self._ticks = False, False, 0
@@ -62,7 +69,12 @@ class SimBenchmark:
         self.task = draw_task(self.driver.world, suite, seed)
         self.driver.forget()
         self._kept_start = self._kept_points_table()
+        self._seen_table: list[Array] = []
+        self.driver.on_capture = lambda: self._seen_table.append(self.true_points_table())
         return self.task.goal
+
+    def seen_px(self) -> Array:
+        return self.driver.world.camera.project(np.array(self._seen_table))
 
     def true_points_table(self) -> Array:
         poses = map(self.driver.world.pose, self.task.bodies)

@@ -1,0 +1,46 @@
+"""A self-contained HTML report of one or more controllers on the same tasks."""
+
+import base64
+import platform
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from robotctl.errors import RobotctlError
+from robotctl.evaluation.diagnosis import RULES
+from robotctl.evaluation.protocol import ACTIONS
+from robotctl.evaluation.trials import Evaluation
+from robotctl.files import publish
+
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#555555")
+
+
+def write_report(evaluations: Sequence[Evaluation], path: Path | str) -> None:
+    if len({(e.suite, e.objects, e.rig, e.first_seed, e.trials) for e in evaluations}) != 1:
+        raise RobotctlError("A report compares controllers on the same tasks; evaluate each with the same options.")
+    budget = ACTIONS[evaluations[0].suite]
+    curves_mm = [_median_errors_mm(evaluation, budget) for evaluation in evaluations]
+    environment = Environment(loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["percent"] = "{:.0%}".format
+    page = environment.get_template("report.html").render(
+        evaluations=evaluations,
+        task=evaluations[0],
+        budget=budget,
+        curves_mm=curves_mm,
+        top_mm=40 * np.ceil(max(map(max, curves_mm)) / 40),
+        colours=COLOURS,
+        rules=RULES,
+        versions={"python": platform.python_version()}
+        | {name: version(name) for name in ("robotctl", "torch", "numpy", "pybullet", "opencv-python-headless")},
+    )
+    publish(Path(path), page.encode())
+
+
+def _median_errors_mm(evaluation: Evaluation, budget: int) -> list[float]:
+    """After each number of actions. A trial that has ended keeps its last error."""
+    curves = [trial.diagnosis.errors_m for trial in evaluation.details]
+    return (1000 * np.median([np.pad(c, (0, budget + 1 - len(c)), "edge") for c in curves], axis=0)).tolist()
