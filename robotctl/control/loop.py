@@ -111,7 +111,11 @@ def push(
         if not (robot.stops > stops or gave_up or left <= 1 or referee.should_pause(len(steps) / max_actions)):
             decision = controller.decide(scene, objective)
             gave_up, replan_s = decision is None, tracking_s + time.perf_counter() - started_s
-        if decision is None and not (left == 0 or referee.has_clear_view()):
+        # An arm that met resistance on its way to look is not sent there again.
+        jammed = (
+            bool(steps) and steps[-1].sent == Sent(calibration.park, False) and steps[-1].outcome is Outcome.BLOCKED
+        )
+        if decision is None and not (left == 0 or jammed or referee.has_clear_view()):
             decision = Decision(calibration.park)
         if (stopped := robot.stops > stops) or decision is None:
             steps.append(Step(observation.frame, points_px, None, None, None, None))

@@ -14,16 +14,15 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor
 
 from robotctl.data.dataset import Dataset
 from robotctl.data.shard import Shard
 from robotctl.errors import DataError, ModelError, check_choice, check_range, check_seed
 from robotctl.files import claim, publish
 from robotctl.models.checkpoint import load_model, read_header, save_model
-from robotctl.models.examples import HELD_OUT_EVERY, MOTION, SLIP, TURN_SEEN, Extraction, batches, pools
+from robotctl.models.examples import HELD_OUT_EVERY, Extraction, batches, pools
+from robotctl.models.loss import error_mm, training_loss
 from robotctl.models.predictor import pick_device
-from robotctl.models.probes import FEATURES, UNIT_M
 from robotctl.models.rigid import RigidPredictor
 from robotctl.parallel import run_jobs, worker_count
 from robotctl.progress import progress
@@ -31,7 +30,6 @@ from robotctl.progress import progress
 BATCH = 512
 LEARNING_RATE = 2e-3
 WEIGHT_DECAY = 0.2
-INPUT_NOISE = 0.1
 TRACKING_SHARE = 0.7
 """The most of the time budget that goes to tracking objects through the episodes."""
 VALIDATION_ROWS = 40_000
@@ -104,8 +102,7 @@ def train(
         resumed, budget_s = saved.exists(), 60 * minutes
         state = _restore(saved, optimiser, model) if resumed else _Progress()
         started_s -= state.spent_s
-        deadline_s = started_s + (TRACKING_SHARE * budget_s if state.fitting_since_s is None else 0)
-        files, episodes = _extract(shards, work, deadline_s, workers, show_progress)
+        files, episodes = _extract(shards, work, started_s + TRACKING_SHARE * budget_s, workers, show_progress)
         validation = next(pools(files, "validation", VALIDATION_ROWS), None)
         if validation is None or next(pools(files, "training", 1), None) is None:
             shutil.rmtree(work)
@@ -114,9 +111,9 @@ def train(
                 "Collect more episodes, or allow more --minutes."
             )
         validation = validation.to(target).float()
-        static_loss = _error_mm(torch.zeros(len(validation), 3, device=target), validation)
+        static_loss = error_mm(None, validation)
         # The model on disk is replaced only by one that validates better.
-        best_loss = _validate(load_model(out, device), validation) if out.exists() else math.inf
+        best_loss = error_mm(load_model(out, device), validation) if out.exists() else math.inf
         if state.fitting_since_s is None:
             state.fitting_since_s = time.time() - started_s
         rng = np.random.default_rng([seed, state.steps])
@@ -133,11 +130,13 @@ def train(
                 for batch in stream:
                     share = (time.time() - started_s - state.fitting_since_s) / max(budget_s - state.fitting_since_s, 1)
                     optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((state.steps + 1) / 100, max(1 - share, 0.01))
-                    _fit_batch(model, optimiser, batch, noise)
+                    optimiser.zero_grad()
+                    training_loss(model, batch, noise).backward()
+                    optimiser.step()
                     state.steps += 1
                     if time.time() > until_s:
                         break
-                loss, before_s = _validate(model, validation), state.spent_s
+                loss, before_s = error_mm(model, validation), state.spent_s
                 state.spent_s = time.time() - started_s
                 _store(saved, optimiser, model, state)
                 if loss < best_loss:
@@ -167,41 +166,6 @@ def _extract(
             counts[file] = count
             advance(count, f"{sum(counts.values()):,} episodes")
     return sorted(counts), sum(counts.values())
-
-
-def _misses(motion: Tensor, examples: Tensor) -> Tensor:
-    """Errors (R, 3) in shift and turn. A turn that could not be seen is no error."""
-    miss = motion - examples[:, MOTION]
-    return torch.cat([miss[:, :2], miss[:, 2:] * examples[:, TURN_SEEN, None]], 1)
-
-
-def _error_mm(motion: Tensor, examples: Tensor) -> float:
-    return 1000 * UNIT_M * float(_misses(motion, examples).norm(dim=1).mean())
-
-
-@torch.no_grad()
-def _validate(model: RigidPredictor, examples: Tensor) -> float:
-    return _error_mm(model(examples[:, :FEATURES])[0], examples)
-
-
-def _fit_batch(model: RigidPredictor, optimiser: torch.optim.Optimizer, batch: Tensor, noise: torch.Generator) -> None:
-    features = batch[:, :FEATURES].clone()
-    features[:, :-2] += INPUT_NOISE * torch.randn(len(batch), FEATURES - 2, generator=noise, device=batch.device)
-    motion, sigma = model(features)
-    miss = _misses(motion, batch)
-    # The mean is fitted by distance, which a tracker's rare blunders cannot drag far. The sigmas are
-    # those of Laplace distributions around it.
-    size = miss.detach().abs()
-    surprise = (
-        math.sqrt(2) * torch.stack([size[:, :2].mean(1) + batch[:, SLIP], size[:, 2]], 1).add(0.005) / sigma
-        + sigma.log()
-    )
-    loss = (miss.square().sum(1) + 1e-4).sqrt().mean() + 0.02 * (
-        surprise[:, 0] + surprise[:, 1] * batch[:, TURN_SEEN]
-    ).mean()
-    optimiser.zero_grad()
-    loss.backward()
-    optimiser.step()
 
 
 def _store(path: Path, optimiser: torch.optim.Optimizer, model: RigidPredictor, state: _Progress) -> None:
