@@ -36,11 +36,13 @@ class Handle:
 class Cost:
     """`spots` are the leg's marks, then two handles on every body, which tell how it moves."""
 
-    def __init__(self, scene: Scene, leg: Leg, device: torch.device) -> None:
+    def __init__(self, scene: Scene, leg: Leg, caution: float, device: torch.device) -> None:
+        """`caution`, from 0 to 1, scales the costs that could make it cheapest to do nothing."""
+
         def tensor(values: object) -> Tensor:
             return torch.tensor(np.array(values), dtype=torch.float32, device=device)
 
-        moving = leg.group.body
+        moving, self._caution = leg.group.body, caution
         self._bodies, self.marks, self._moving = list(scene.bodies), len(leg.group.marks), scene.bodies.index(moving)
         handles = [Handle(body, body.centre_plane + (x_m, 0)) for body in scene.bodies for x_m in (-HANDLE_M, HANDLE_M)]
         self.spots: list[Spot] = [*leg.group.marks, *handles]
@@ -48,7 +50,7 @@ class Cost:
         self._goals_plane = tensor(leg.goals_plane)
         self._weights = tensor(
             [
-                PROTECTED_WEIGHT if h.body in leg.protected else BYSTANDER_WEIGHT * (h.body is not moving)
+                PROTECTED_WEIGHT if h.body in leg.protected else caution * BYSTANDER_WEIGHT * (h.body is not moving)
                 for h in handles
             ]
         )
@@ -72,8 +74,8 @@ class Cost:
             ours, theirs = (torch.view_as_complex(xy - xy.mean(-2, keepdim=True)) for xy in (own, self._goals_plane))
             squared += (TURN_LEVER_M * (theirs * ours.conj()).sum(-1).angle()).square()
         else:
-            total += SPIN_LEVER_M * turn.angle().abs()
-        cost = (total + squared.sqrt() + RISK_WEIGHT * own_sigma_m.mean(-1)).numpy(force=True)
+            total += self._caution * SPIN_LEVER_M * turn.angle().abs()
+        cost = (total + squared.sqrt() + self._caution * RISK_WEIGHT * own_sigma_m.mean(-1)).numpy(force=True)
         if self._protected_m is not None:
             # The model is least sure of grazing contact, so protected bodies also get room.
             centre = as_complex(centres[..., self._moving, :].numpy(force=True))

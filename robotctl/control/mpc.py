@@ -16,17 +16,16 @@ from robotctl.control.controller import Decision
 from robotctl.control.cost import Cost
 from robotctl.control.goals import Objective
 from robotctl.control.route import Leg, Router
+from robotctl.control.setbacks import Setbacks
 from robotctl.errors import ModelError, check_range
 from robotctl.models.predictor import Predictor
 from robotctl.perception.body import Body
 from robotctl.perception.scene import Scene
-from robotctl.robot.messages import Move, Outcome, Travel
+from robotctl.robot.messages import Move, Travel
 from robotctl.robot.rig import Rig
 
 LANDING_COST_M = 0.0005
 LANDINGS_APART_M = 0.015
-MAX_MISSES = 3
-"""Actions in a row that leave the object still, before the planner tries from elsewhere."""
 EDGE_M = 0.0015
 """Plans stay this far inside the envelope, so that none is clamped."""
 
@@ -56,17 +55,13 @@ class Mpc:
         self._rig, self._model, self._rng, self._config = rig, model, rng, config or MpcConfig()
         self._warm_moves = np.zeros((self._config.horizon, 2))
         self._router = Router()
-        self._dead_ends: list[Array] = []
-        """Tool positions from which pushing did nothing, since the object last moved."""
-        self._last: tuple[Body, Array, float] | None = None
-        """The latest action's body, where the tool began or landed, and the shift that was expected."""
-        self._misses = 0
+        self._setbacks = Setbacks()
 
     @torch.inference_mode()
     def decide(self, scene: Scene, objective: Objective) -> Decision | None:
         config, leg = self._config, self._router.next_leg(scene, objective)
-        may_stay = self._review(scene)
-        search = _Search(self._rig, self._model, scene, leg, self._dead_ends)
+        may_stay = self._setbacks.review(scene, leg.group) and scene.tool_is_lowered
+        search = _Search(self._rig, self._model, scene, leg, self._setbacks)
         plans = self._propose(scene, leg.group.body, search, may_stay)
         if not len(plans):
             return None
@@ -101,23 +96,9 @@ class Mpc:
         paths_plane = np.tile([mark.point_plane for mark in objective.marks], (len(points_plane), 1, 1))
         paths_plane[:, list(map(objective.marks.index, leg.group.marks))] = points_plane[:, : search.cost.marks]
         if lands:
-            self._last = leg.group.body, plan[0], 0.0
+            self._setbacks.landing = plan[0]
             return Decision(Travel(*plan[0].tolist()), paths_plane)
-        expected = search.cost.motions(points_plane[1])
-        self._last = leg.group.body, plan[0], _size_m(expected[leg.group.body])
-        return Decision(Move(*plan[1].tolist()), paths_plane, expected)
-
-    def _review(self, scene: Scene) -> bool:
-        """Learn from an action that failed, so as not to repeat it. Return whether to slide on from here."""
-        if self._last is not None:
-            body, start, expected_m = self._last
-            if _size_m(body.motion) > 0.003:
-                self._dead_ends, self._misses = [], 0
-            self._misses += _size_m(body.motion) < max(0.25 * expected_m, 0.0007)
-            if scene.observations[-1].outcome is not Outcome.DONE or self._misses > MAX_MISSES:
-                self._dead_ends, self._misses = [*self._dead_ends[-5:], start], 0
-                return False
-        return scene.tool_is_lowered
+        return Decision(Move(*plan[1].tolist()), paths_plane, search.cost.motions(points_plane[1]))
 
     def _propose(self, scene: Scene, body: Body, search: "_Search", may_stay: bool) -> Array:
         """Nearly straight pushes of all lengths into the body: from landings, and from where the tool is."""
@@ -138,17 +119,13 @@ class Mpc:
         return plans
 
 
-def _size_m(motion: Array) -> float:
-    return float(norm(motion) + 0.02 * abs(motion[2]))
-
-
 class _Search:
     """One replan's scene, encoded once."""
 
-    def __init__(self, rig: Rig, model: Predictor, scene: Scene, leg: Leg, dead_ends: list[Array]) -> None:
+    def __init__(self, rig: Rig, model: Predictor, scene: Scene, leg: Leg, setbacks: Setbacks) -> None:
         self._rig, self._model = rig, model
-        self.tool, self.landing = scene.tip_table[:2], scene.landing_map(dead_ends)
-        self.cost = Cost(scene, leg, model.device)
+        self.tool, self.landing = scene.tip_table[:2], scene.landing_map(setbacks.dead_ends)
+        self.cost = Cost(scene, leg, setbacks.caution, model.device)
         self._state = model.encode(scene, self.cost.spots)
 
     def score(self, plans: Array) -> Array:
