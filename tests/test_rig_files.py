@@ -64,3 +64,11 @@ def test_the_spelled_out_example_is_the_built_in_rig():
 def test_examples_connect(path):
     with robotctl.connect(path) as robot:
         assert robot.observe().frame.shape == (256, 256, 3)
+
+
+def test_a_folder_does_not_shadow_the_object_set_of_the_same_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "flat").mkdir()
+    rig = robotctl.load_rig(EXAMPLES / "sim.toml")
+    assert rig.with_objects("flat").options["objects"] == "flat"
+    assert rig.with_objects("./flat").options["objects"] == str(tmp_path / "flat")

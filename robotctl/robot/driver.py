@@ -35,6 +35,8 @@ class Driver(ABC):
     capabilities: ClassVar[Capabilities] = Capabilities()
     rig_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Values, by table, for what a rig file leaves out."""
+    object_sets: ClassVar[tuple[str, ...]] = ()
+    """Simulators only: the names that `--objects` may give in place of a folder."""
     tick_s: float = 0.01
     """Time between setpoints."""
 

@@ -1,7 +1,6 @@
 """Rig files: validated TOML that says which robot, where it may go and how fast."""
 
 import math
-import os
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -130,11 +129,11 @@ class Rig(Settings):
         """A simulated rig with another object set, or with a folder named from the working directory."""
         if objects is None:
             return self
-        if not load_plugin("robots", self.driver).capabilities.simulated:
+        driver = load_plugin("robots", self.driver)
+        if not driver.capabilities.simulated:
             raise RigError("Only a simulated robot has object sets; leave out --objects.")
-        folder = Path(objects).expanduser()
-        is_folder = isinstance(objects, Path) or (os.sep in objects) or folder.is_dir()
-        return self.with_options(objects=str(folder.resolve()) if is_folder else objects)
+        is_set = isinstance(objects, str) and objects.strip().lower() in driver.object_sets
+        return self.with_options(objects=objects if is_set else str(Path(objects).expanduser().resolve()))
 
 
 RigSource = Rig | Path | str

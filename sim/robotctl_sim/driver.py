@@ -10,6 +10,7 @@ from robotctl.robot.clock import Clock
 from robotctl.robot.driver import Capabilities, Driver, SceneKind
 from robotctl.robot.messages import ArmState
 from robotctl.robot.rig import Rig
+from robotctl_sim.objects.sets import NAMES
 from robotctl_sim.roughness import BACKLASH_M, DELAY_S, Backlash
 from robotctl_sim.world import TICK_S, World
 
@@ -25,6 +26,7 @@ class SimDriver(Driver):
             "acceleration_m_s2": 3.0,
         },
     }
+    object_sets = NAMES
     tick_s = TICK_S
 
     def __init__(self, rig: Rig, clock: Clock, solid_arm: bool = False) -> None:
