@@ -104,7 +104,7 @@ class _Chart:
         there = np.concatenate([ids[2 + r : 2 + r + rows, 2 + c : 2 + c + columns].ravel() for r, c in _NEIGHBOURS])
         here, there = here[there >= 0], there[there >= 0]
         weights = norm(nodes[here] - nodes[there]) * (tolls[here] + tolls[there]) / 2
-        graph = csr_array((weights, (here, there)), shape=(len(nodes),) * 2)
+        graph = csr_array((weights, (here.astype(np.int32), there.astype(np.int32))), shape=(len(nodes),) * 2)
         first, last = (int(norm(nodes - point).argmin()) for point in (start, end))
         costs, previous = dijkstra(graph, directed=False, indices=first, return_predecessors=True)
         path = [last]
