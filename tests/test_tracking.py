@@ -1,3 +1,5 @@
+import dataclasses
+
 import cv2
 import numpy as np
 import pytest
@@ -98,3 +100,30 @@ def test_touching_shapes_are_split_by_colour_and_not_by_shading(second_colour, c
     parts = find_objects(mask, flatten_shading(image))
     assert len(parts) == count
     assert np.array_equal(np.sum(parts, axis=0), mask)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_scribbles_over_the_frame_never_break_the_tracker(single, seed):
+    """As when a hand reaches in: shapes of any size, anywhere, coming and going."""
+    _, _, _, scene, mark, _ = single
+    rng, clean = np.random.default_rng(seed), scene.observations[-1]
+    for _ in range(6):
+        frame = clean.frame.copy()
+        for _ in range(rng.integers(8)):
+            start, end = rng.integers(-20, 276, (2, 2)).tolist()
+            cv2.line(frame, start, end, rng.integers(256, size=3).tolist(), int(rng.choice([1, 3, 10, 50])))
+        scene.update(dataclasses.replace(clean, frame=frame))
+        assert np.isfinite(mark.point_plane).all()
+        assert mark.body in scene.bodies
+        assert len(scene.bodies) <= 32
+
+
+def test_a_slide_leaves_no_doubt_and_a_tumble_does(single):
+    robot, world, body, scene, mark, _ = single
+    place(world, body, -0.045, 0.005, 0.2)
+    scene.update(robot.observe())
+    assert mark.doubt_m == 0
+    on_its_side = world.bullet.getQuaternionFromEuler([np.pi / 2, 0, 0])
+    world.bullet.resetBasePositionAndOrientation(body, [-0.045, 0.005, 0.03], on_its_side)
+    scene.update(dataclasses.replace(scene.observations[-1], frame=world.studio.shoot(0)))
+    assert mark.doubt_m > 0.01 or mark.body.lost

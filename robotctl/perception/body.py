@@ -101,9 +101,7 @@ class Body:
         self.fit, self.pose, self.height_sigma_m = fit, fit.pose, fit.height_sigma_m
         self.lost = fit.match < MIN_MATCH
         for mark in [] if fit.turn_seen else self.marks:
-            share = min(
-                float(norm(mark.seen_plane - as_xy(np.array(self.template.pivot)))) / self.template.radius_m, 1.5
-            )
+            share = min(abs(complex(*mark.seen_plane) - self.template.pivot) / self.template.radius_m, 1.5)
             mark.doubt_m = math.hypot(mark.doubt_m, UNSEEN_SPIN * share * abs(shift))
 
     def renew(self, view: View) -> None:

@@ -49,17 +49,17 @@ def _cut(piece: Array, colour: Array) -> list[Array]:
         np.where(piece[..., None] > 0, cv2.convertScaleAbs(colour, alpha=0.7), np.uint8(255)), markers
     )
     parts = [piece & ((labels == number).view(np.uint8) * np.uint8(255)) for number in range(1, len(cores) + 1)]
-    while pair := next(
-        (
-            p
-            for p in itertools.combinations(range(len(parts)), 2)
-            if _one_object(parts[p[0]], parts[p[1]], depth, colour)
-        ),
-        None,
-    ):
-        parts[pair[0]] = parts[pair[0]] | parts.pop(pair[1])
+    parts = _join([part for part in parts if part.any()] or [piece], depth, colour)
     nearest = np.argmin([distance_to(part) for part in parts], axis=0)
     return [piece * (nearest == number) for number in range(len(parts))]
+
+
+def _join(parts: list[Array], depth: Array, colour: Array) -> list[Array]:
+    for first, second in itertools.combinations(range(len(parts)), 2):
+        if _one_object(parts[first], parts[second], depth, colour):
+            parts[first] = parts[first] | parts.pop(second)
+            return _join(parts, depth, colour)
+    return parts
 
 
 def _one_object(first: Array, second: Array, depth: Array, colour: Array) -> bool:

@@ -37,7 +37,7 @@ class Template:
         middle_plane = top.to_plane(cells.mean(0))
         self.lean = top.lean(middle_plane)
         self.pivot = complex(*middle_plane)
-        self.radius_m = float(np.sqrt(cells.var(0).sum())) * top.cell_m
+        self.radius_m = max(float(np.sqrt(cells.var(0).sum())), 1.0) * top.cell_m
         self.hidden_share = float(view.hidden[cells[:, 1], cells[:, 0]].mean()) / 255
         self.distance = top.signed_distance(mask)
 
