@@ -89,8 +89,16 @@ def test_a_jammed_push_gives_way_below_the_force_limit():
     robot = Robot(arm)
     robot.move(0.025, 0)
     assert robot.wait() is Outcome.BLOCKED
-    assert 15 <= max(map(arm.force, arm.path)) < 30
+    assert 10 <= max(map(arm.force, arm.path)) < 15
     assert arm.force(arm.path[-1]) < 5
+
+
+def test_a_tool_that_has_ridden_onto_an_object_will_not_slide_but_can_lift():
+    robot = Robot(Recorder((0, 0, 0.004), force=lambda tip: 3000 * max(0.0085 - tip[2], 0)))
+    robot.move(0.025, 0)
+    assert robot.wait() is Outcome.BLOCKED
+    robot.travel(0, 0, lower=False)
+    assert robot.wait() is Outcome.DONE
 
 
 def test_a_nan_force_counts_as_resistance():

@@ -53,19 +53,25 @@ class Envelope:
         """The setpoints of an admitted command."""
         return self._slide(command, tip_table) if isinstance(command, Move) else self._hop(command, tip_table)
 
+    @property
+    def _guard_n(self) -> float:
+        """Where the tool gives way. When something wedges, the force can more than double before the arm turns."""
+        return self.rig.limits.force_n / 3
+
     def _slide(self, move: Move, start: Array) -> Motion:
         xy = start[:2] + (move.dx_m, move.dy_m)
         # The floor is convex, so a straight line between two points on it never dips below it.
         floor_m = float(self.rig.push_height(xy))
         end = np.array([*xy, floor_m if self.rig.is_lowered(start) else max(start[2], floor_m)])
-        return (yield from self._yielding_line(start, end, self.rig.limits.push_speed_m_s))
+        return (yield from self._yielding_line(start, end, self.rig.limits.push_speed_m_s, self._guard_n))
 
     def _hop(self, travel: Travel, start: Array) -> Motion:
         limits, height_m = self.rig.limits, self.rig.tool.travel_height_m
         raised = np.array([*start[:2], max(start[2], height_m)])
         above = np.array([travel.x_m, travel.y_m, height_m])
-        for here, there in ((start, raised), (raised, above)):
-            if (yield from self._yielding_line(here, there, limits.travel_speed_m_s)) is Outcome.BLOCKED:
+        # A tool that has ridden onto something starts out loaded, and lifting is what frees it.
+        for here, there, guard_n in ((start, raised, 2 * self._guard_n), (raised, above, self._guard_n)):
+            if (yield from self._yielding_line(here, there, limits.travel_speed_m_s, guard_n)) is Outcome.BLOCKED:
                 return Outcome.BLOCKED
         if travel.lower:
             landed = np.array([*above[:2], self.rig.push_height(above[:2])])
@@ -75,9 +81,8 @@ class Envelope:
                 return Outcome.LANDING_BLOCKED
         return Outcome.DONE
 
-    def _yielding_line(self, start: Array, end: Array, speed_m_s: float) -> Motion:
-        # Giving way at half the limit leaves room for the force to grow while the arm brakes.
-        met = yield from self._line(start, end, speed_m_s, self.rig.limits.force_n / 2)
+    def _yielding_line(self, start: Array, end: Array, speed_m_s: float, guard_n: float) -> Motion:
+        met = yield from self._line(start, end, speed_m_s, guard_n)
         if met is None:
             return Outcome.DONE
         back = start - met

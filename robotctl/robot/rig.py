@@ -86,8 +86,8 @@ class Limits(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.contact_force_n > self.force_n / 2:
-            raise ValueError("contact_force_n must be at most half of force_n")
+        if self.contact_force_n > self.force_n / 3:
+            raise ValueError("contact_force_n must be at most a third of force_n")
         return self
 
 
