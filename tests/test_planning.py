@@ -132,9 +132,9 @@ def test_an_object_that_is_snatched_is_fetched_or_reported(table, calibration, m
     robot, world, first, _ = table
     pixel, point_body = pixel_on(world, first)
     meddler = Meddler(robot, model, lambda: place(world, first, *to))
-    result = robotctl.push(robot, Goal([(pixel, (125, 185))]), calibration=calibration, controller=meddler)
+    result = robotctl.push(robot, Goal([(pixel, (105, 150))]), calibration=calibration, controller=meddler)
     assert result.ending == ending
-    assert (np.linalg.norm(true_pixel(world, first, point_body) - (125, 185)) < 6) == result.reached
+    assert (np.linalg.norm(true_pixel(world, first, point_body) - (105, 150)) < 6) == result.reached
 
 
 def test_a_stop_ends_the_push_with_no_further_motion(table, calibration, model, monkeypatch):
