@@ -10,6 +10,7 @@ from robotctl import Outcome, Scene
 from robotctl.collect.explorer import Explorer
 from robotctl.perception.colour import flatten_shading
 from robotctl.perception.segmentation import find_objects
+from robotctl.perception.topview import top_view
 
 
 def follow(scene, world, body):
@@ -127,3 +128,9 @@ def test_a_slide_leaves_no_doubt_and_a_tumble_does(single):
     world.bullet.resetBasePositionAndOrientation(body, [-0.045, 0.005, 0.03], on_its_side)
     scene.update(dataclasses.replace(scene.observations[-1], frame=world.studio.shoot(0)))
     assert mark.doubt_m > 0.01 or mark.body.lost
+
+
+@pytest.mark.parametrize("shape", [(), (70_000,), (2, 40_000), (9000, 5, 3)])
+def test_the_top_view_can_be_sampled_at_any_number_of_points(calibration, shape):
+    top, points = top_view(calibration), np.random.default_rng(0).uniform(-0.2, 0.2, (*shape, 2))
+    assert np.abs(top.sample(top.cells_plane.astype(np.float32), points) - points).max() < 1e-4

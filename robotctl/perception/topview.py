@@ -19,6 +19,8 @@ PLANE_Z_M = 0.01
 MARGIN_M = 0.07
 CELL_M = 0.002
 FAR_M = 0.5
+MAX_ROW = 32_000
+"""OpenCV refuses to interpolate into an image with a side of 32,767 or more."""
 
 
 @dataclass(frozen=True)
@@ -82,9 +84,9 @@ class TopView:
 
     def sample(self, field: Array, points_plane: Array) -> Array:
         """Interpolate a top-view image at points (..., 2). Past its edge, the edge's values go on."""
-        cells = self.to_cells(points_plane).astype(np.float32)
-        cells = cells.reshape(-1, cells.shape[-2] if cells.ndim > 2 else 1, 2)
-        values = interpolate(field, cells)
+        cells = self.to_cells(points_plane).astype(np.float32).reshape(1, -1, 2)
+        rows = [interpolate(field, cells[:, at : at + MAX_ROW]) for at in range(0, cells.shape[1], MAX_ROW)]
+        values = rows[0] if len(rows) == 1 else np.hstack(rows)
         return values.reshape(points_plane.shape[:-1] + field.shape[2:])
 
     def signed_distance(self, mask: Array) -> Array:
