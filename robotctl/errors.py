@@ -17,6 +17,18 @@ class CommandError(RobotctlError):
     """The safety envelope refused a command. The arm stays still."""
 
 
+class ArmFault(RobotctlError):
+    """A collision, a blocked arm or a lost servo. It latches until a person resets it."""
+
+
+class CameraError(RobotctlError):
+    """The camera is dead or frozen. The arm stops, and may go on once frames are fresh."""
+
+
+class LinkError(RobotctlError):
+    """The robot's server cannot be reached, or another client controls it."""
+
+
 class CalibrationError(RobotctlError):
     """A calibration is missing, damaged or no longer true."""
 

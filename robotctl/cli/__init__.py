@@ -3,10 +3,11 @@
 import json
 import signal
 import sys
+from importlib.metadata import entry_points
 
 import typer
 
-from robotctl.cli import driving, learning
+from robotctl.cli import bringup, console, driving, learning
 
 app = typer.Typer(
     help="Push objects to goals with a robot arm, from camera pixels, with a model learned from its own play.",
@@ -21,6 +22,10 @@ app.command("eval")(learning.evaluate)
 data = typer.Typer(help="Dataset tools.", no_args_is_help=True, rich_markup_mode=None)
 data.command()(learning.info)
 app.add_typer(data, name="data")
+console.add_commands(app)
+bringup.add_commands(app)
+for registered in entry_points(group="robotctl.commands"):
+    registered.load()(app)
 
 
 def main() -> None:

@@ -29,7 +29,7 @@ class Capabilities:
 class Driver(ABC):
     """Follows setpoints and takes pictures. Paths, limits and guards are the `Robot`'s job.
 
-    The constructor must not move the arm. Only `capture` may overlap other calls.
+    The constructor must not move the arm. Only `capture` may overlap other calls. Any call may raise `ArmFault`.
     """
 
     capabilities: ClassVar[Capabilities] = Capabilities()
@@ -60,6 +60,16 @@ class Driver(ABC):
     @abstractmethod
     def capture(self) -> tuple[Array, float]:
         """An RGB frame exposed after this call began, and its time on the clock."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `ArmFault` or `CameraError` if something is wrong. Called often, moving or not, so it must be quick."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Clear the controller's fault, or connect to it again, without moving. Raise `ArmFault` if it remains."""
+
+    def needs_rest(self) -> bool:
+        """Whether the motors are too hot to start another command."""
+        return False
 
     def new_scene(self, seed: int, kind: SceneKind) -> None:
         """Simulators only: lay out a scene that depends on nothing but the rig and the arguments."""

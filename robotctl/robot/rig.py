@@ -16,6 +16,7 @@ MAX_RIG_BYTES = 65_536
 
 Number = Annotated[float, Strict()]
 Coordinate = Annotated[Number, Field(ge=-2, le=2)]
+Slope = Annotated[Number, Field(ge=-0.1, le=0.1)]
 Lowered = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
@@ -91,12 +92,35 @@ class Limits(Settings):
         return self
 
 
+class Mount(Settings):
+    """Where the table is, for a real arm: in the frame of the arm's base."""
+
+    origin_base_m: tuple[Coordinate, Coordinate, Coordinate] = (0.0, 0.0, 0.0)
+    """The table frame's origin, on the table top."""
+    slope: tuple[Slope, Slope] = (0.0, 0.0)
+    """How much the table rises for each metre along the base's x and y."""
+
+    @property
+    def base_from_table(self) -> Array:
+        """A rotation (3, 3). The table's x lies over the base's x."""
+        along, up = np.array([1, 0, self.slope[0]]), np.array([-self.slope[0], -self.slope[1], 1])
+        axes = np.column_stack([along, np.cross(up, along), up])
+        return axes / np.linalg.norm(axes, axis=0)
+
+    def to_base(self, point_table: Array) -> Array:
+        return self.base_from_table @ point_table + self.origin_base_m
+
+    def to_table(self, point_base: Array) -> Array:
+        return self.base_from_table.T @ (np.asarray(point_base) - self.origin_base_m)
+
+
 class Rig(Settings):
     format_version: Literal[1] = 1
     driver: str
     workspace: Workspace
     tool: Tool = Tool()
     limits: Limits = Limits()
+    mount: Mount = Mount()
     options: dict[str, Any] = {}
     """The table named after the driver, which the driver validates."""
     path: Path | None = Field(None, exclude=True)

@@ -1,0 +1,7 @@
+"""Bring-up."""
+
+import typer
+
+
+def add_commands(app: typer.Typer) -> None:
+    pass

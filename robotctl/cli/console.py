@@ -1,0 +1,7 @@
+"""The browser console."""
+
+import typer
+
+
+def add_commands(app: typer.Typer) -> None:
+    pass

@@ -1,0 +1,7 @@
+"""Emulators."""
+
+import typer
+
+
+def add_commands(app: typer.Typer) -> None:
+    pass
