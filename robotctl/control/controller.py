@@ -18,6 +18,12 @@ class Decision:
     """(T, P, 2): where the plan expects the marked points to go."""
     expected: Mapping[Body, Array] = field(default_factory=dict)
     """The motion that the command should give each body, as a hint for the tracker."""
+    sigmas_m: Array | None = None
+    """(T, P): the standard deviations of `paths_plane`."""
+    actions: Array | None = None
+    """(T, 3): the whole plan, as `predict` takes it."""
+    rivals_table: Array | None = None
+    """(K, T, 2): the tool's path in each of the best few plans, the chosen one first."""
 
 
 class Controller(Protocol):

@@ -1,22 +1,35 @@
 """Goals in pixels, checked against the scene before the arm moves."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal, Self
 
 import numpy as np
+from pydantic import PositiveInt
 
 from robotctl.arrays import Array, heading, norm, rotate
-from robotctl.errors import GoalError
+from robotctl.errors import GoalError, explain
+from robotctl.files import publish
 from robotctl.perception.body import Body, Mark
 from robotctl.perception.scene import Scene
+from robotctl.robot.rig import Settings
 
 Pixel = tuple[float, float]
 MAX_POINTS = 16
+MAX_GOAL_BYTES = 65_536
 GOAL_OVERHANG_M = 0.015
 """How far past the flat area a goal may be, since objects may lean over the rim."""
 MAX_STRETCH_M = 0.04
 TURN_TOLERANCE_LEVER_M = 0.05
 """The tolerance on a turn is the tolerance on distance, over this."""
+
+
+class _GoalFile(Settings):
+    format_version: Literal[1] = 1
+    moves: list[tuple[Pixel, Pixel]]
+    keep: list[Pixel] = []
+    image_size_px: tuple[PositiveInt, PositiveInt] | None = None
 
 
 @dataclass(frozen=True)
@@ -27,6 +40,8 @@ class Goal:
     """For each point of an object, where it is and where it should appear. Two on one object set its turn."""
     keep: Sequence[Pixel] = ()
     """Points on objects that should stay where they are."""
+    image_size_px: tuple[int, int] | None = None
+    """The width and height of the picture that the pixels refer to, if it may be a scaled copy of the camera's."""
 
     def __post_init__(self) -> None:
         try:
@@ -36,6 +51,30 @@ class Goal:
             raise GoalError("Give moves as [((u, v), (u, v)), ...] and keep as [(u, v), ...].") from None
         if not (1 <= len(moves) <= MAX_POINTS and len(keep) <= MAX_POINTS):
             raise GoalError(f"Give from 1 to {MAX_POINTS} moves, and at most {MAX_POINTS} points to keep.")
+
+    def for_image(self, width_px: int, height_px: int) -> "Goal":
+        """The same goal, in the pixels of a picture of this size."""
+        if self.image_size_px in (None, (width_px, height_px)):
+            return self
+        scale = np.divide((width_px, height_px), self.image_size_px)
+        if abs(scale[0] / scale[1] - 1) > 0.01:
+            raise GoalError(f"The goal was drawn on a picture of another shape than {width_px}×{height_px}; redraw it.")
+        moves, keep = ((np.reshape(pixels, (-1, 2)) + 0.5) * scale - 0.5 for pixels in (self.moves, self.keep))
+        return Goal(moves.reshape(-1, 2, 2).tolist(), keep.tolist(), (width_px, height_px))
+
+    def save(self, path: Path | str) -> None:
+        publish(Path(path), _GoalFile(**asdict(self)).model_dump_json().encode())
+
+    @classmethod
+    def load(cls, path: Path | str) -> Self:
+        path, remedy = Path(path), "give a goal that the console or `Goal.save` wrote"
+        if not path.is_file() or path.stat().st_size > MAX_GOAL_BYTES:
+            raise GoalError(f"{path} is missing or is not a goal; {remedy}.")
+        try:
+            saved = _GoalFile.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        except ValueError as error:
+            raise GoalError(f"Cannot read goal {path}: {explain(error)}; {remedy}.") from None
+        return cls(saved.moves, saved.keep, saved.image_size_px)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +114,7 @@ class Objective:
     """A goal whose pixels have been tied to tracked objects. Making one checks the goal."""
 
     def __init__(self, scene: Scene, goal: Goal) -> None:
+        goal = goal.for_image(scene.calibration.camera.width_px, scene.calibration.camera.height_px)
         starts = [_find(scene, start) for start, _ in goal.moves]
         self.goals_plane = np.array([_reachable(scene, end) for _, end in goal.moves])
         self.kept = [_find(scene, pixel)[0] for pixel in goal.keep]

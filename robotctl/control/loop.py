@@ -1,6 +1,7 @@
 """The closed loop: observe, track, decide, act, and look again before saying that it is done."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -45,6 +46,16 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Glimpse:
+    """A push in progress, just before it sends `decision.command`. The scene and the objective change afterwards."""
+
+    scene: Scene
+    objective: Objective
+    decision: Decision
+    replan_s: float | None
+
+
+@dataclass(frozen=True)
 class PushResult:
     ending: Ending
     error_m: float
@@ -71,12 +82,14 @@ def push(
     max_actions: int = 80,
     tolerance_m: float = 0.01,
     seed: int = 0,
+    on_step: Callable[[Glimpse], bool | None] | None = None,
 ) -> PushResult:
     """Push until every point of `goal` is seen within `tolerance_m` of its place, with the arm lifted away.
 
     Pixels refer to the camera's present view. An RGB frame of how things should be is a goal too.
     A bad goal raises before the arm moves.
     `robot.stop()`, from any thread, ends the push.
+    `on_step` is called before each command, and may block. If it returns True, the loop looks and decides afresh.
     """
     check_range("max_actions", max_actions, 1, MAX_ACTIONS)
     check_range("tolerance_m", tolerance_m, 0.002, 0.1)
@@ -93,6 +106,12 @@ def push(
         controller = make_controller(controller, robot.rig, calibration, seed, model)
 
     to_pixels, steps = scene.top.to_pixels, []
+
+    def is_held_up(decision: Decision, replan_s: float | None = None) -> bool:
+        return bool(on_step and robot.stops == stops and on_step(Glimpse(scene, objective, decision, replan_s)))
+
+    while scene.arm_is_in_the_way and is_held_up(Decision(calibration.park)):
+        pass
     if scene.arm_is_in_the_way and robot.stops == stops:
         # Objects that the arm cuts off would be remembered with the wrong shape, so start from a clear view.
         frame, sent = observation.frame, robot.send(calibration.park)
@@ -117,6 +136,11 @@ def push(
         )
         if decision is None and not (left == 0 or jammed or referee.has_clear_view()):
             decision = Decision(calibration.park)
+        if decision is not None and is_held_up(decision, replan_s):
+            observation = robot.observe()
+            calibration.check_view(observation)
+            scene.update(observation)
+            continue
         if (stopped := robot.stops > stops) or decision is None:
             steps.append(Step(observation.frame, points_px, None, None, None, None))
             ending = "stopped" if stopped else referee.ending(out_of_actions=left <= 1 and not gave_up)

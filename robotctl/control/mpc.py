@@ -92,13 +92,20 @@ class Mpc:
         plan = plans[costs.argmin()]
         lands = bool(norm(plan[0] - search.tool) > 0)
         self._warm_moves = plan[1:] if lands else np.vstack([plan[2:], plan[-1:]])
-        points_plane = search.preview(plan)
+        points_plane, spreads_m = search.preview(plan)
         paths_plane = np.tile([mark.point_plane for mark in objective.marks], (len(points_plane), 1, 1))
-        paths_plane[:, list(map(objective.marks.index, leg.group.marks))] = points_plane[:, : search.cost.marks]
+        sigmas_m, own = np.zeros(paths_plane.shape[:2]), list(map(objective.marks.index, leg.group.marks))
+        paths_plane[:, own], sigmas_m[:, own] = points_plane[:, : len(own)], spreads_m[:, : len(own)]
         if lands:
             self._setbacks.landing = plan[0]
-            return Decision(Travel(*plan[0].tolist()), paths_plane)
-        return Decision(Move(*plan[1].tolist()), paths_plane, search.cost.motions(points_plane[1]))
+        return Decision(
+            Travel(*plan[0].tolist()) if lands else Move(*plan[1].tolist()),
+            paths_plane,
+            {} if lands else search.cost.motions(points_plane[1]),
+            sigmas_m,
+            search.actions(plan[None])[0],
+            plans[np.argsort(costs)[: np.isfinite(costs).sum()]].cumsum(1),
+        )
 
     def _propose(self, scene: Scene, body: Body, search: "_Search", may_stay: bool) -> Array:
         """Nearly straight pushes of all lengths into the body: from landings, and from where the tool is."""
@@ -138,7 +145,7 @@ class _Search:
             tool = tool + move
         flat = plans.reshape(-1, *plans.shape[-2:])
         lands = norm(flat[:, 0] - self.tool) > 0
-        costs = self.cost(self._model.rollout(self._state, self._actions(flat))[1], flat.cumsum(1))
+        costs = self.cost(self._model.rollout(self._state, self.actions(flat))[1], flat.cumsum(1))
         # A plan may stop at its best moment. Averaging over time rewards getting there soon, and a
         # landing takes one action longer.
         so_far = np.minimum.accumulate(costs[:, 1:], axis=1)
@@ -147,11 +154,12 @@ class _Search:
         total[lands & ~self.landing.allows(flat[:, 0])] = np.inf
         return total.reshape(plans.shape[:-2])
 
-    def preview(self, plan: Array) -> Array:
-        """Where all spots are now and after each of the plan's moves, (1 + horizon, P, 2)."""
-        return self._model.rollout(self._state, self._actions(plan[None]))[1].mean_plane[0].numpy(force=True)
+    def preview(self, plan: Array) -> tuple[Array, Array]:
+        """Where all spots are now and after each of the plan's moves, (1 + horizon, P, 2), and their sigmas."""
+        points = self._model.rollout(self._state, self.actions(plan[None]))[1]
+        return points.mean_plane[0].numpy(force=True), points.sigma_m[0].numpy(force=True)
 
-    def _actions(self, plans: Array) -> Array:
+    def actions(self, plans: Array) -> Array:
         actions = np.concatenate([plans, np.zeros_like(plans[..., :1])], -1)
         actions[:, 0] += (*-self.tool, 1)
         return actions

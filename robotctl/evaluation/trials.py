@@ -1,5 +1,6 @@
 """Running the benchmark: independent trials in parallel, and their summary."""
 
+import itertools
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -88,21 +89,33 @@ def evaluate(
     check_range("trials", trials, 1, MAX_TRIALS)
     check_seed(seed)
     rig = check_choice("rig", rig, ("clean", "rough"))
-    workers, base = min(worker_count(workers), trials), benchmark_rig(robot, objects)
-    size = min(TRIALS_PER_JOB, -(-trials // workers))
-    jobs = (range(first, min(first + size, seed + trials)) for first in range(seed, seed + trials, size))
-    work = partial(
-        _run_trials, base, calibration_for(base) if rig == "clean" else None, suite, controller, model, device
-    )
+    base = load_rig(robot)
+    if capabilities_of(base).simulated and "://" not in str(robot):
+        base = base.with_objects(objects)
+        workers = min(worker_count(workers), trials)
+        size = min(TRIALS_PER_JOB, -(-trials // workers))
+        jobs = (range(first, min(first + size, seed + trials)) for first in range(seed, seed + trials, size))
+        calibration = calibration_for(base) if rig == "clean" else None
+        work = partial(_run_trials, base, calibration, suite, controller, model, device)
+        results = itertools.chain.from_iterable(run_jobs(work, jobs, workers))
+    else:
+        if rig != "clean":
+            raise RobotctlError("Only a simulator in this process can be made rough; leave out --rig.")
+        from robotctl.evaluation import own_rig
+
+        rig = "own"
+        results = own_rig.run_trials(robot, suite, objects, controller, model, device, range(seed, seed + trials))
     done: list[Trial] = []
     worst: list[tuple[Trial, bytes]] = []
     with progress("Evaluating", trials, show_progress) as advance:
-        for batch in run_jobs(work, jobs, workers):
-            done += [trial for trial, _ in batch]
-            worst = sorted(worst + [pair for pair in batch if pair[1]], key=lambda pair: pair[0].verdict.error_m)[
-                -REPLAYS:
-            ]
-            advance(len(batch), f"{sum(trial.within(0.02) for trial in done)} of {len(done)} within 2 cm")
+        for trial, gif in results:
+            done.append(trial)
+            if gif:
+                worst = sorted([*worst, (trial, gif)], key=lambda pair: pair[0].verdict.error_m)[-REPLAYS:]
+            advance(1, f"{sum(trial.within(0.02) for trial in done)} of {len(done)} within 2 cm")
+    if not done:
+        raise RobotctlError("No trial was finished, so there is nothing to report.")
+    trials = len(done)
     done.sort(key=lambda trial: trial.seed)
     near, fair = (sum(trial.within(error_m) for trial in done) for error_m in (0.01, 0.02))
     causes = [trial.diagnosis.cause for trial in done if not trial.within(0.02)]
