@@ -28,7 +28,7 @@ TURN_TOLERANCE_LEVER_M = 0.05
 class _GoalFile(Settings):
     format_version: Literal[1] = 1
     moves: list[tuple[Pixel, Pixel]]
-    keep: list[Pixel] = []
+    keep: Sequence[Pixel] = ()
     image_size_px: tuple[PositiveInt, PositiveInt] | None = None
 
 
