@@ -112,9 +112,9 @@ def recorded_tables(rig_path: Path, driver: str) -> dict[str, dict[str, Any]]:
         return {}
     if record.driver != driver:
         return {}
-    return record.model_dump(
-        mode="json", include={"tool": {"length_m", "travel_height_m"}, "mount": True, "workspace": {"x_m", "y_m"}}
-    )
+    tables = record.model_dump(mode="json", include={"tool", "mount", "workspace"})
+    del tables["tool"]["push_height_m"]  # A choice, which bring-up does not measure.
+    return tables
 
 
 def why_not_brought_up(rig: Rig) -> str | None:
