@@ -1,13 +1,21 @@
 from .collect.collector import collect_episodes as collect_episodes
 from .control.animation import save_animation as save_animation
+from .control.controller import Decision as Decision
 from .control.goal_image import read_image as read_image
 from .control.goals import Goal as Goal
+from .control.loop import Glimpse as Glimpse
 from .control.loop import PushResult as PushResult
 from .control.loop import push as push
 from .control.mpc import Mpc as Mpc
 from .control.mpc import MpcConfig as MpcConfig
 from .data.dataset import Dataset as Dataset
 from .data.episode import Episode as Episode
+from .doctor.checks import Examination as Examination
+from .doctor.checks import examine as examine
+from .doctor.guide import bring_up as bring_up
+from .errors import ArmFault as ArmFault
+from .errors import CameraError as CameraError
+from .errors import LinkError as LinkError
 from .errors import RobotctlError as RobotctlError
 from .evaluation.report import write_report as write_report
 from .evaluation.showcase import demo as demo
@@ -18,6 +26,7 @@ from .models.predictor import predict as predict
 from .models.training import train as train
 from .perception.calibrate import calibrate as calibrate
 from .perception.calibrate import calibration_for as calibration_for
+from .perception.calibrate import save_calibration as save_calibration
 from .perception.calibration import Calibration as Calibration
 from .perception.scene import Scene as Scene
 from .robot.clock import VirtualClock as VirtualClock
@@ -33,3 +42,5 @@ from .robot.rig import Rig as Rig
 from .robot.rig import load_rig as load_rig
 from .robot.robot import Robot as Robot
 from .robot.robot import connect as connect
+from .teleop.guard import Address as Address
+from .teleop.server import open_console as open_console

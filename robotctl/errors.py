@@ -26,7 +26,11 @@ class CameraError(RobotctlError):
 
 
 class LinkError(RobotctlError):
-    """The robot's server cannot be reached, or another client controls it."""
+    """The robot's server cannot be reached, or stopped the arm because it lost this client."""
+
+
+class BusyError(LinkError):
+    """Another client controls the robot. This one may watch and stop it."""
 
 
 class CalibrationError(RobotctlError):

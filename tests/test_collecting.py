@@ -14,6 +14,7 @@ import robotctl
 from robotctl import Dataset, Move, Outcome
 from robotctl.errors import DataError, RobotctlError
 from robotctl.files import claim, publish
+from robotctl.robot.bringup import Bringup
 
 
 def rows(folder):
@@ -99,5 +100,6 @@ def test_a_real_arm_publishes_each_episode_and_needs_objects(lab_rig, calibratio
     with pytest.raises(RobotctlError, match="sees no objects"):
         robotctl.collect_episodes(tmp_path / "data", 2, lab_rig, actions=2)
     lab_rig.write_text('driver = "lab_arm"\n[lab_arm]\nscene = "play"')
+    Bringup.of(robotctl.load_rig(lab_rig)).save(lab_rig)
     info = robotctl.collect_episodes(tmp_path / "data", 2, lab_rig, actions=2)
     assert (info.episodes, info.shards, info.drivers) == (2, 2, ["lab_arm"])

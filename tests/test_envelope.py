@@ -68,7 +68,7 @@ def test_travel_crosses_only_at_travel_height_within_the_acceleration_limit():
     robot.travel(-0.1, 0)
     robot.wait()
     path = np.array(arm.path)
-    crossing = np.linalg.norm(np.diff(path[:, :2], axis=0), axis=1) > 0
+    crossing = np.linalg.norm(np.diff(path[:, :2], axis=0), axis=1) > 1e-12
     assert np.allclose(path[1:][crossing, 2], 0.12)
     assert np.linalg.norm(np.diff(path, 2, axis=0), axis=1).max() <= 3.0 * arm.tick_s**2 * 1.001
     assert robot.observe().frame_time_s == pytest.approx(100 + (len(path) - 1) * arm.tick_s)

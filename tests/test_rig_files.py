@@ -7,6 +7,7 @@ from robotctl.errors import RigError
 from robotctl_sim.settings import SimSettings
 
 EXAMPLES = Path(__file__).parents[1] / "launch" / "rigs"
+SIMULATED = [path for path in sorted(EXAMPLES.glob("*.toml")) if 'driver = "sim"' in path.read_text()]
 CLEAN = 'driver = "sim"\n[limits]\nstep_m = 0.02\n[sim]\narm = "panda"\n'
 
 
@@ -60,7 +61,7 @@ def test_the_spelled_out_example_is_the_built_in_rig():
     assert example.driver_options(SimSettings) == built_in.driver_options(SimSettings)
 
 
-@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.toml")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", SIMULATED, ids=lambda path: path.name)
 def test_examples_connect(path):
     with robotctl.connect(path) as robot:
         assert robot.observe().frame.shape == (256, 256, 3)

@@ -43,17 +43,20 @@ def calibrate(robot: RobotOption = "sim", as_json: Json = False) -> None:
 
     rig = robotctl.load_rig(robot)
     path = calibration_path(rig)
-    picture = path.with_suffix(".png") if path else Path("sim.calibration.png")
+    picture = path.with_suffix(".png") if path else Path(f"{'served' if rig.address else 'sim'}.calibration.png")
     prepare_output(picture, ".png")
     calibration = robotctl.calibrate(rig, show_progress=True)
-    if path is not None:
-        calibration.save(path)
+    kept = robotctl.save_calibration(rig, calibration)
     publish(picture, encode_png(draw_fit(calibration)))
     report(
         as_json,
-        {"error_px": calibration.error_px, "calibration": path, "picture": picture},
+        {"error_px": calibration.error_px, "calibration": kept, "picture": picture},
         f"The camera model puts the tool within {calibration.error_px:.2f} px. See {picture}\n"
-        + (f"Saved {path}" if path else "The built-in rig calibrates itself for each run, so that is all."),
+        + (
+            f"Saved {'at ' * bool(rig.address)}{kept}"
+            if kept
+            else "The built-in rig calibrates itself for each run, so that is all."
+        ),
     )
 
 
@@ -65,6 +68,7 @@ def look(
     as_json: Json = False,
 ) -> None:
     """Save the camera's view and list a pixel on each object, for `push`. The arm stays still."""
+    from robotctl.errors import BusyError
     from robotctl.files import prepare_output, publish
     from robotctl.perception.images import encode_png
 
@@ -72,7 +76,10 @@ def look(
     rig = robotctl.load_rig(robot).with_objects(objects)
     calibration = robotctl.calibration_for(rig)
     with robotctl.connect(rig, seed=seed) as opened:
-        observation = opened.observe()
+        try:
+            observation = opened.observe()
+        except BusyError:
+            observation = opened.watch()
     publish(out, encode_png(observation.frame))
     calibration.check_view(observation)
     pixels = robotctl.Scene(calibration, observation).object_pixels()
@@ -87,6 +94,7 @@ def push(
     ] = None,
     keep: Annotated[list[str] | None, Option(metavar="U,V", help="A pixel on an object to leave alone.")] = None,
     goal_image: Annotated[Path | None, Option(help="In place of --move: a frame of how things should be.")] = None,
+    goal_file: Annotated[Path | None, Option("--goal", help="In place of --move: a saved goal.")] = None,
     robot: RobotOption = "sim",
     model: Model = None,
     controller: Controller = "mpc",
@@ -101,13 +109,17 @@ def push(
     """Push objects to goals, in closed loop. Exits with 1 if they were not reached."""
     from robotctl.files import prepare_output
 
-    if bool(move) == bool(goal_image) or (goal_image and keep):
-        raise robotctl.RobotctlError("Give either --move, with any --keep, or --goal-image. See `robotctl look`.")
+    if sum(map(bool, (move, goal_image, goal_file))) != 1 or (keep and not move):
+        raise robotctl.RobotctlError(
+            "Give either --move, with any --keep, or --goal-image, or --goal. See `robotctl look`."
+        )
     moves = [_numbers(text, 4, "--move", "U,V:U,V, such as 120,140:170,100") for text in move or []]
     kept = [_numbers(text, 2, "--keep", "U,V, such as 120,140") for text in keep or []]
     goal = (
         robotctl.read_image(goal_image)
         if goal_image
+        else robotctl.Goal.load(goal_file)
+        if goal_file
         else robotctl.Goal([((u, v), (to_u, to_v)) for u, v, to_u, to_v in moves], [(u, v) for u, v in kept])
     )
     if animation is not None:

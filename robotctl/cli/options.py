@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-RobotOption = Annotated[str, Option("--robot", metavar="ROBOT", help="'sim', or a rig file.")]
+RobotOption = Annotated[str, Option("--robot", metavar="ROBOT", help="'sim', a rig file, or tcp://HOST:PORT.")]
 Seed = Annotated[int, Option(help="Seeds the sampling and, in the simulator, the scene.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where the model runs. auto takes CUDA if present.")]
 Model = Annotated[Path | None, Option(help="A file from `train`. Default: the shipped weights.")]
@@ -16,7 +16,9 @@ Objects = Annotated[
     str | None,
     Option(metavar="SET|DIR", help="Simulator only: flat, blobs, household, or a folder of OBJ, STL or URDF files."),
 ]
-Controller = Annotated[str, Option(metavar="mpc|servo|to-goal|random|still", help="What decides the actions.")]
+Controller = Annotated[
+    str, Option(metavar="mpc|servo|to-goal|random|still|oracle", help="What decides. oracle is for eval only.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 

@@ -1,24 +1,33 @@
 """Self-calibration: the arm visits a grid over the empty table and finds its own tool in the frames."""
 
+import logging
+import math
+import time
 from pathlib import Path
 
 import cv2
 import numpy as np
 
-from robotctl.arrays import norm
-from robotctl.errors import CalibrationError
+from robotctl.arrays import Array, norm
+from robotctl.errors import BusyError, CalibrationError, CameraError, CommandError, LinkError, explain
 from robotctl.perception.background import Background
 from robotctl.perception.calibration import Calibration, tool_mask
 from robotctl.perception.camera import Camera
 from robotctl.perception.images import encode_png, grow
 from robotctl.perception.tooltip import find_tip
 from robotctl.progress import progress
-from robotctl.robot.messages import Observation, Outcome, Travel
-from robotctl.robot.rig import Rig, RigSource, load_rig
+from robotctl.robot.messages import Move, Observation, Outcome, Travel
+from robotctl.robot.rig import Rig, RigSource, load_rig, transport_for
 from robotctl.robot.robot import Robot, capabilities_of, connect
 
 MAX_ERROR_SHARE = 0.008
 """The largest fit error that is accepted, as a share of the image width."""
+PATIENCE_S = 60.0
+"""How long a run waits for a lost camera or link."""
+MAX_SETBACKS = 5
+"""How often in a row a run starts over after such a loss."""
+
+log = logging.getLogger(__name__)
 
 
 def calibrate(robot: Robot | RigSource = "sim", *, show_progress: bool = False) -> Calibration:
@@ -31,16 +40,16 @@ def calibrate(robot: Robot | RigSource = "sim", *, show_progress: bool = False) 
             return calibrate(opened, show_progress=show_progress)
     if robot.capabilities.simulated:
         robot.new_scene(0, "empty")
-    stops, shots = _tour(robot.rig), []
+    stops, began_at_stops = _tour(robot.rig), robot.stops
+    shots: list[Observation] = []
     with progress("Calibrating", len(stops), show_progress) as advance:
         for stop in stops:
-            robot.send(stop)
-            shots.append(robot.observe())
+            shots.append(_visit(robot, stop, shots[-1] if shots else None, began_at_stops))
             if shots[-1].outcome is not Outcome.DONE:
                 raise CalibrationError(f"The arm was stopped on its way to {stop}; clear the table and try again.")
             advance(1)
     calibration = _fit(robot.rig, shots)
-    robot.send(calibration.park)
+    robot.send(calibration.park, began_at_stops)
     robot.wait()
     return calibration
 
@@ -50,17 +59,97 @@ def calibration_path(rig: Rig) -> Path | None:
     return rig.path and rig.path.with_suffix(".calibration.json")
 
 
+def save_calibration(rig: Rig, calibration: Calibration) -> str | None:
+    """Keep a calibration with its rig, beside the file or on the server, and say where. The built-in rig keeps none."""
+    if rig.address is not None:
+        transport_for(rig.address).store_calibration(rig.address, calibration.model_dump_json().encode())
+        return rig.address
+    if (path := calibration_path(rig)) is not None:
+        calibration.save(path)
+    return path and str(path)
+
+
 def calibration_for(robot: RigSource = "sim") -> Calibration:
     """The rig's stored calibration. A simulated rig that has none is calibrated on a copy of itself."""
     rig = load_rig(robot)
-    path = calibration_path(rig)
-    if path is not None and path.exists():
+    calibration, path = None, calibration_path(rig)
+    if rig.address is not None:
+        if text := transport_for(rig.address).fetch_calibration(rig.address):
+            calibration = parse_calibration(text)
+    elif path is not None and path.exists():
         calibration = Calibration.load(path)
-        calibration.check_rig(rig)
-        return calibration
-    if capabilities_of(rig).simulated:
+    elif capabilities_of(rig).simulated:
         return calibrate(rig)
-    raise CalibrationError(f"This rig has no calibration; run `robotctl calibrate --robot {rig.path}` first.")
+    if calibration is None:
+        raise CalibrationError(f"This rig has no calibration; run `robotctl calibrate --robot {rig.source}` first.")
+    calibration.check_rig(rig)
+    return calibration
+
+
+def parse_calibration(text: bytes) -> Calibration:
+    """A calibration as it travels between a server and its clients."""
+    try:
+        return Calibration.model_validate_json(text)
+    except ValueError as error:
+        raise CalibrationError(f"That is no calibration ({explain(error)}); run `robotctl calibrate`.") from None
+
+
+def resume(
+    robot: Robot, calibration: Calibration | None, loss: CameraError | LinkError, stops: int | None = None
+) -> Observation:
+    """After a lost camera or link: wait for a fresh frame, and return it if the calibration still holds.
+
+    Raises the loss if it lasts, or if the robot is stopped meanwhile. The arm stays still.
+    """
+    if isinstance(loss, BusyError):
+        raise loss
+    log.warning("%s Waiting up to %.0f s for that.", loss, PATIENCE_S)
+    stops, deadline_s = robot.stops if stops is None else stops, time.monotonic() + PATIENCE_S
+    while robot.stops == stops and time.monotonic() < deadline_s:
+        try:
+            observation = robot.observe()
+        except BusyError:
+            raise
+        except (CameraError, LinkError) as error:
+            loss = error
+            time.sleep(0.2)
+        else:
+            if calibration is not None:
+                calibration.check_view(observation)
+            return observation
+    raise loss
+
+
+def _visit(robot: Robot, stop: Travel, last: Observation | None, stops: int) -> Observation:
+    """Go to a place and look. A real arm that is down slides there, which is several times quicker than a hop."""
+    setbacks = 0
+    while True:
+        try:
+            may_slide = stop.lower and not robot.capabilities.simulated
+            if not (may_slide and last is not None and _slide(robot, last.arm.tip_table, stop, stops)):
+                robot.send(stop, stops)
+            return robot.observe()
+        except (CameraError, LinkError) as loss:
+            if (setbacks := setbacks + 1) > MAX_SETBACKS:
+                raise
+            # A camera that is knocked while it is away spoils the fit, which refuses that.
+            last = resume(robot, None, loss, stops)
+
+
+def _slide(robot: Robot, tip_table: Array, stop: Travel, stops: int) -> bool:
+    """Return False if the tool cannot slide from where it is."""
+    if not robot.rig.is_lowered(tip_table):
+        return False
+    way = (stop.x_m, stop.y_m) - tip_table[:2]
+    count = max(math.ceil(norm(way) / robot.rig.limits.step_m), 1)
+    for _ in range(count):
+        try:
+            robot.send(Move(*(way / count).tolist()), stops)
+        except CommandError:  # A soft arm can end up just outside the workspace, and only a hop brings it back.
+            return False
+        if robot.wait() is not Outcome.DONE:
+            break
+    return True
 
 
 def _tour(rig: Rig) -> list[Travel]:

@@ -43,6 +43,11 @@ class Driver(ABC):
     def __init__(self, rig: "Rig", clock: Clock) -> None:
         self.rig, self.clock = rig, clock
 
+    @classmethod
+    def defaults_for(cls, options: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
+        """`rig_defaults`, for a driver whose defaults depend on its own table, which is not validated yet."""
+        return cls.rig_defaults
+
     @abstractmethod
     def read(self) -> ArmState: ...
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from robotctl.arrays import Array, norm, shorten
 from robotctl.errors import CommandError
-from robotctl.robot.messages import Command, Move, Outcome, Sent, Travel
+from robotctl.robot.messages import Command, Jog, Move, Outcome, Sent, Travel
 from robotctl.robot.rig import Rig
 
 Motion = Generator[Array, float, Outcome]
@@ -19,12 +19,25 @@ TOLERANCE_M = 1e-4
 STRAY_M = 0.002
 """How far outside its bounds the tool may be and still slide."""
 GIVE_WAY_M = 0.006
+JOG_STEP_M, JOG_SPEED_M_S = 0.01, 0.02
+
+
+def check_finite(command: Command | Jog) -> None:
+    if not all(abs(value) < 1e6 for value in vars(command).values()):
+        raise CommandError(f"Refused {command}; give finite distances in metres.")
+
+
+def _check_tip(tip_table: Array) -> None:
+    if not np.isfinite(tip_table).all():
+        raise CommandError("The arm reports no finite tool position; check its driver.")
 
 
 @dataclass(frozen=True)
 class Envelope:
     rig: Rig
     tick_s: float
+    pace: float = 1.0
+    """The share of the rig's speeds to use."""
 
     def admit(self, command: Command, tip_table: Array) -> Sent:
         """Bound a command's step and target, or refuse it."""
@@ -32,10 +45,8 @@ class Envelope:
         wanted = np.array(
             [command.dx_m, command.dy_m] if isinstance(command, Move) else [command.x_m, command.y_m], float
         )
-        if not (np.abs(wanted) < 1e6).all():
-            raise CommandError(f"Refused {command}; give finite distances in metres.")
-        if not np.isfinite(tip_table).all():
-            raise CommandError("The arm reports no finite tool position; check its driver.")
+        check_finite(command)
+        _check_tip(tip_table)
         low, high = self.rig.workspace.reach
         here = tip_table[:2]
         if is_move:
@@ -52,6 +63,29 @@ class Envelope:
     def motion(self, command: Command, tip_table: Array) -> Motion:
         """The setpoints of an admitted command."""
         return self._slide(command, tip_table) if isinstance(command, Move) else self._hop(command, tip_table)
+
+    def admit_jog(self, jog: Jog, tip_table: Array, confined: bool) -> Jog:
+        """Bound a jog's length. If `confined`, it takes the tool no farther out of its bounds than it is."""
+        check_finite(jog)
+        _check_tip(tip_table)
+        step = np.array([jog.dx_m, jog.dy_m, jog.dz_m], float)
+        step *= JOG_STEP_M / max(float(np.linalg.norm(step)), JOG_STEP_M)
+        if confined:
+            low, high = self.rig.workspace.reach
+            end, here = tip_table + step, tip_table[:2]
+            end[:2] = end[:2].clip(np.minimum(low, here), np.maximum(high, here))
+            sunk_m = max(float(self.rig.push_height(here)) - tip_table[2], 0.0)
+            floor_m = float(self.rig.push_height(end[:2])) - sunk_m
+            end[2] = max(min(end[2], max(self.rig.tool.travel_height_m, tip_table[2])), floor_m)
+            step = end - tip_table
+            step *= JOG_STEP_M / max(float(np.linalg.norm(step)), JOG_STEP_M)
+        return Jog(*step.tolist())
+
+    def jog_motion(self, jog: Jog, tip_table: Array) -> Motion:
+        """The setpoints of an admitted jog. Going straight up is what frees a tool that is pressed on something."""
+        limits, end = self.rig.limits, tip_table + (jog.dx_m, jog.dy_m, jog.dz_m)
+        guard_n = 2 * self._guard_n if jog.dz_m > 0 and jog.dx_m == jog.dy_m == 0 else limits.contact_force_n
+        return self._yielding_line(tip_table, end, min(JOG_SPEED_M_S, limits.landing_speed_m_s), guard_n)
 
     @property
     def _guard_n(self) -> float:
@@ -110,7 +144,7 @@ class Envelope:
         length_m, acceleration = math.dist(start, end), self.rig.limits.acceleration_m_s2
         if length_m < 1e-6:
             return np.empty((0, 3))
-        peak_m_s = min(speed_m_s, math.sqrt(length_m * acceleration))
+        peak_m_s = min(self.pace * speed_m_s, math.sqrt(length_m * acceleration))
         ramp_s = peak_m_s / acceleration
         total_s = length_m / peak_m_s + ramp_s
         ticks = math.ceil(total_s / self.tick_s)

@@ -30,6 +30,15 @@ Command = Move | Travel
 
 
 @dataclass(frozen=True)
+class Jog:
+    """A short, slow step in any direction, which a person asks for. Nothing that learns or plans sends one."""
+
+    dx_m: float
+    dy_m: float
+    dz_m: float
+
+
+@dataclass(frozen=True)
 class Sent:
     """The command that the arm really got, and whether the envelope had to change it."""
 
@@ -71,3 +80,8 @@ class Observation:
     outcome: Outcome
     frame_time_s: float
     arm_time_s: float
+
+    @property
+    def age_s(self) -> float:
+        """How old the frame was when the robot handed it out."""
+        return self.arm_time_s - self.frame_time_s

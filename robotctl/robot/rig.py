@@ -1,16 +1,29 @@
 """Rig files: validated TOML that says which robot, where it may go and how fast."""
 
 import math
+import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, Strict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    Strict,
+    ValidationError,
+    field_serializer,
+    model_validator,
+)
 
 from robotctl.arrays import Array
 from robotctl.errors import RigError, explain
 from robotctl.plugins import load_plugin
+
+if TYPE_CHECKING:
+    from robotctl.robot.transport import Transport
 
 MAX_RIG_BYTES = 65_536
 
@@ -125,6 +138,18 @@ class Rig(Settings):
     """The table named after the driver, which the driver validates."""
     path: Path | None = Field(None, exclude=True)
     """The file that this was read from."""
+    address: str | None = Field(None, exclude=True)
+    """The server that this came from."""
+
+    @field_serializer("options", when_used="json")
+    def _hide_secrets(self, options: dict[str, Any]) -> Any:
+        """A rig goes into datasets and to clients, and a camera's URL may hold its password."""
+        return _without_secrets(options)
+
+    @property
+    def source(self) -> str:
+        """What to give `--robot` for this rig."""
+        return str(self.address or self.path or self.driver)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -144,7 +169,7 @@ class Rig(Settings):
         try:
             return schema.model_validate(self.options)
         except ValidationError as error:
-            raise RigError(f"Fix rig {self.path or self.driver}: {explain(error, self.driver)}.") from None
+            raise RigError(f"Fix rig {self.source}: {explain(error, self.driver)}.") from None
 
     def with_options(self, **options: Any) -> Self:
         return self.model_copy(update={"options": {**self.options, **options}})
@@ -153,6 +178,8 @@ class Rig(Settings):
         """A simulated rig with another object set, or with a folder named from the working directory."""
         if objects is None:
             return self
+        if self.address is not None:
+            raise RigError(f"The server at {self.address} chooses its objects; give --objects to `robotctl serve`.")
         driver = load_plugin("robots", self.driver)
         if not driver.capabilities.simulated:
             raise RigError("Only a simulated robot has object sets; leave out --objects.")
@@ -164,16 +191,16 @@ RigSource = Rig | Path | str
 
 
 def load_rig(source: RigSource = "sim") -> Rig:
-    """Read a rig file. The name `sim` stands for the default simulated rig."""
+    """Read a rig file, or ask the server at `tcp://HOST:PORT` for its rig. `sim` is the built-in rig."""
     if isinstance(source, Rig):
         return source
     if str(source).strip().lower() == "sim":
         return _validate({"driver": "sim"}, None)
     if "://" in str(source):
-        raise RigError(f"This version cannot reach a robot at {source}; give 'sim' or a rig file.")
+        return transport_for(str(source)).rig_at(str(source))
     path = Path(source).expanduser()
     if not path.is_file():
-        raise RigError(f"There is no rig file {path}; give 'sim' or the path of a TOML rig file.")
+        raise RigError(f"There is no rig file {path}; give 'sim', a TOML rig file or tcp://HOST:PORT.")
     if path.stat().st_size > MAX_RIG_BYTES:
         raise RigError(f"{path} is larger than {MAX_RIG_BYTES:,} bytes; give a TOML rig file.")
     try:
@@ -184,6 +211,20 @@ def load_rig(source: RigSource = "sim") -> Rig:
         raise RigError(f"Fix rig {path}: {explain(error)}.") from None
 
 
+def transport_for(address: str) -> "Transport":
+    if (scheme := address.partition("://")[0].strip().lower()) != "tcp":
+        raise RigError(f"Cannot reach a robot at {address}; give 'sim', a rig file or tcp://HOST:PORT.")
+    return load_plugin("transports", scheme)
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_secrets(item) for key, item in value.items()}
+    if isinstance(value, str) and "://" in value:
+        return re.sub(r"(?<=://).*@", "", value).partition("?")[0]
+    return value
+
+
 def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
     lowered = {k.lower(): _lower_keys(v) if isinstance(v, dict) else v for k, v in table.items()}
     if len(lowered) < len(table):
@@ -192,15 +233,22 @@ def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _validate(document: dict[str, Any], path: Path | None) -> Rig:
+    from robotctl.robot.bringup import UNKNOWN_WORKSPACE, recorded_tables  # That module builds on this one.
+
     if document.get("format_version", 1) != 1:
         raise ValueError(f"format_version is {document['format_version']!r}; this robotctl reads version 1")
     if not isinstance(document.get("driver"), str):
         raise ValueError('driver is missing; start the file with a line such as driver = "sim"')
-    for reserved in document.keys() & {"options", "path"}:
+    for reserved in document.keys() & {"options", "path", "address"}:
         raise ValueError(f"{reserved}: unknown key")
     name = document["driver"].strip().lower()
-    for table, defaults in load_plugin("robots", name).rig_defaults.items():
-        if isinstance(given := document.get(table, {}), dict):
-            document[table] = {**defaults, **given}
+    driver, own = load_plugin("robots", name), document.get(name)
+    layers = [driver.defaults_for(own if isinstance(own, dict) else {})]
+    if not driver.capabilities.simulated:
+        layers = [recorded_tables(path, name) if path else {}, *layers, {"workspace": UNKNOWN_WORKSPACE}]
+    for layer in layers:
+        for table, defaults in layer.items():
+            if isinstance(given := document.get(table, {}), dict):
+                document[table] = {**defaults, **given}
     options = document.pop(name, {})
     return Rig.model_validate({**document, "driver": name, "options": options, "path": path})
