@@ -1,10 +1,11 @@
-"""The simulated arms: pybullet_data's URDFs with a rod added and light meshes to draw."""
+"""The simulated arms: pybullet_data's URDFs with a rod added and light meshes to draw, and the SO-101."""
 
 import xml.etree.ElementTree as ET
 from dataclasses import dataclass
 from pathlib import Path
 
 from robotctl.robot.rig import Tool
+from robotctl_sim import so101
 from robotctl_sim.bullet import DATA, Bullet
 from robotctl_sim.cache import cached_folder
 from robotctl_sim.wavefront import write_visual
@@ -33,8 +34,12 @@ ARMS = {
 
 def arm_urdf(name: str, tool: Tool, solid: bool) -> Path:
     """The arm with its rod. Only the rod has a collision shape, unless `solid`."""
-    key = repr((ARMS[name], tool.radius_m, tool.length_m, DATA)).encode()
-    folder = cached_folder(key, lambda draft: _build(draft, ARMS[name], tool))
+    if name == "so101":
+        key = repr((so101.JOINTS, so101.LINKS, so101.FINGERS, tool.length_m)).encode()
+        folder = cached_folder(key, lambda draft: _save(draft, ET.fromstring(so101.write_so101(draft, tool))))
+    else:
+        key = repr((ARMS[name], tool.radius_m, tool.length_m, DATA)).encode()
+        folder = cached_folder(key, lambda draft: _build(draft, ARMS[name], tool))
     return folder / ("solid.urdf" if solid else "light.urdf")
 
 
@@ -83,10 +88,13 @@ def _build(folder: Path, model: ArmModel, tool: Tool) -> None:
 <geometry><capsule radius="{radius_m}" length="{length_m - 2 * radius_m}"/></geometry></collision></link>
 <joint name="rod_joint" type="fixed"><parent link="{model.flange}"/><child link="rod"/>
 <origin xyz="0 0 {model.flange_offset_m + length_m}"/></joint></robot>"""
-    stock_links = robot.findall("link")
     robot.extend(ET.fromstring(addition))
+    _save(folder, robot)
+
+
+def _save(folder: Path, robot: ET.Element) -> None:
     ET.ElementTree(robot).write(folder / "solid.urdf")
-    for link in stock_links:
+    for link in robot.findall("link")[:-1]:
         for collision in link.findall("collision"):
             link.remove(collision)
     ET.ElementTree(robot).write(folder / "light.urdf")

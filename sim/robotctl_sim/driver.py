@@ -1,6 +1,7 @@
 """The simulator as a driver. It gives out only what a real rig has."""
 
 import threading
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,15 @@ from robotctl.robot.messages import ArmState
 from robotctl.robot.rig import Rig
 from robotctl_sim.objects.sets import NAMES
 from robotctl_sim.roughness import BACKLASH_M, DELAY_S, Backlash
+from robotctl_sim.settings import names_so101
+from robotctl_sim.so101 import JointBacklash, Postures
 from robotctl_sim.world import TICK_S, World
+
+SO101_DEFAULTS: dict[str, dict[str, Any]] = {
+    "workspace": {"x_m": [-0.09, 0.09], "y_m": [-0.09, 0.09], "rim_reach_m": 0.025, "rim_slope_deg": 25},
+    "tool": {"radius_m": 0.009, "length_m": 0.1044, "push_height_m": 0.008, "travel_height_m": 0.05},
+    "limits": {"push_speed_m_s": 0.07, "travel_speed_m_s": 0.07, "landing_speed_m_s": 0.05},
+}
 
 
 class SimDriver(Driver):
@@ -28,6 +37,7 @@ class SimDriver(Driver):
     }
     object_sets = NAMES
     tick_s = TICK_S
+    _backlash: Backlash | JointBacklash
 
     def __init__(self, rig: Rig, clock: Clock, solid_arm: bool = False) -> None:
         super().__init__(rig, clock)
@@ -35,10 +45,17 @@ class SimDriver(Driver):
         self._lock = threading.Lock()  # `capture` may overlap the other calls, and PyBullet cannot.
         self.new_scene(0, "empty")
 
+    @classmethod
+    def defaults_for(cls, options: Mapping[str, Any]) -> Mapping[str, Mapping[str, Any]]:
+        return SO101_DEFAULTS if names_so101(options) else cls.rig_defaults
+
     def read(self) -> ArmState:
         with self._lock:
             position, quaternion = self.world.rod_pose()
-            return ArmState(position - self._backlash.offset_table, np.array(quaternion), self.world.joints_rad())
+            tip_table, joints_rad = position - self._backlash.offset_table, self.world.joints_rad()
+            if isinstance(self._backlash, JointBacklash):
+                joints_rad = self.world.kinematics.joints(tip_table - self.world.base_table)
+            return ArmState(tip_table, np.array(quaternion), joints_rad)
 
     def servo(self, tip_table: Array) -> float:
         with self._lock:
@@ -62,8 +79,12 @@ class SimDriver(Driver):
 
     def new_scene(self, seed: int, kind: SceneKind) -> None:
         with self._lock:
-            self.world.reset(np.random.default_rng(seed), kind)
-            self._backlash = Backlash(BACKLASH_M * self.world.settings.rough)
+            world = self.world
+            world.reset(np.random.default_rng(seed), kind)
+            if isinstance(world.kinematics, Postures):
+                self._backlash = JointBacklash(world.kinematics, world.base_table, world.home_table)
+            else:
+                self._backlash = Backlash(BACKLASH_M * world.settings.rough)
             self._scene_began_s = self.clock.now()
 
     def close(self) -> None:

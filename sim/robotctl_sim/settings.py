@@ -1,8 +1,8 @@
 """The `[sim]` table of a rig file."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, StrictBool, StrictInt
+from pydantic import BeforeValidator, Field, StrictBool, StrictInt, model_validator
 
 from robotctl.robot.rig import Lowered, Number, Settings
 
@@ -30,7 +30,7 @@ class PhysicsSettings(Settings):
 
 
 class SimSettings(Settings):
-    arm: Annotated[Literal["xarm6", "panda", "iiwa"], Lowered] = "xarm6"
+    arm: Annotated[Literal["xarm6", "panda", "iiwa", "so101"], Lowered] = "xarm6"
     objects: Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)] = (
         Field(("flat", "blobs"), min_length=1)
     )
@@ -42,3 +42,16 @@ class SimSettings(Settings):
     """Shadows, a textured table, drifting light, a cheap camera, backlash, and varied objects."""
     camera: CameraSettings = CameraSettings()
     physics: PhysicsSettings = PhysicsSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _suit_a_small_arm(cls, table: Any) -> Any:
+        """The SO-101's table is smaller, and it cannot lift its gripper over tall objects."""
+        if not names_so101(table) or not isinstance(camera := table.get("camera", {}), dict):
+            return table
+        return {"objects": "flat", **table, "camera": {"distance_m": 0.6, **camera}}
+
+
+def names_so101(table: Any) -> bool:
+    """Whether a `[sim]` table that is not yet validated asks for the SO-101."""
+    return isinstance(table, dict) and str(table.get("arm")).strip().lower() == "so101"

@@ -13,6 +13,7 @@ from robotctl.errors import RigError
 from robotctl_sim.world import World
 
 DISTANCE_M, CLUTTER_DISTANCE_M = (0.08, 0.16), (0.15, 0.25)
+SO101_DISTANCE_M = (0.05, 0.10)
 TURN_RAD = (math.radians(45), math.radians(90))
 POINTS_APART_M = 0.03
 GAP_M = 0.01
@@ -58,16 +59,17 @@ def draw_task(world: World, suite: str, seed: int) -> Task:
     raise RigError(f"No {suite} task fits these objects in this workspace; use objects of 4 to 10 cm.")
 
 
-def _any_way(distance_m: tuple[float, float], rng: np.random.Generator) -> Array:
+def _any_way(world: World, rng: np.random.Generator) -> Array:
+    distance_m = SO101_DISTANCE_M if world.settings.arm == "so101" else DISTANCE_M
     return polar(rng.uniform(*distance_m), rng.uniform(-math.pi, math.pi))
 
 
 def _point(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan | None:
-    return _Plan([_Carry(bodies[0], _any_way(DISTANCE_M, rng))])
+    return _Plan([_Carry(bodies[0], _any_way(world, rng))])
 
 
 def _pose(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan | None:
-    carry = _Carry(bodies[0], _any_way(DISTANCE_M, rng), rng.uniform(*TURN_RAD) * rng.choice([-1, 1]), clicks=2)
+    carry = _Carry(bodies[0], _any_way(world, rng), rng.uniform(*TURN_RAD) * rng.choice([-1, 1]), clicks=2)
     return None if world.objects[bodies[0]].name == "plain disc" else _Plan([carry])
 
 

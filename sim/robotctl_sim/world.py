@@ -11,6 +11,7 @@ from robotctl.arrays import Array
 from robotctl.errors import RigError
 from robotctl.robot.driver import SceneKind
 from robotctl.robot.rig import Rig, Tool
+from robotctl_sim import so101
 from robotctl_sim.arms import ARMS, arm_urdf, moving_joints
 from robotctl_sim.bullet import Bullet, quiet
 from robotctl_sim.kinematics import Kinematics
@@ -27,6 +28,8 @@ ROD_STIFFNESS_N_M = 3000.0
 SQUEEZE_N = 1.5
 """Above this force the solver gets more iterations, or a light object would sink into the table unfelt."""
 OBJECT_GAP_M = 0.01
+DRAWS = 10
+"""On a small table, objects that are too large together are drawn again."""
 REST_SPEED_M_S, REST_SPIN_RAD_S = 0.003, 0.15
 
 
@@ -47,6 +50,7 @@ class World:
     `solid_arm` gives every link a shape for the judge to test. The physics ignores them anyway.
     """
 
+    kinematics: Kinematics | so101.Postures
     _tip_table: Array
     _ceiling_m: float
     _squeezing: bool
@@ -55,11 +59,15 @@ class World:
         self.rig, self.settings = rig, rig.driver_options(SimSettings)
         low, high = rig.workspace.reach
         middle = np.array([*(low + high) / 2, 0.0])
-        model = ARMS[self.settings.arm]
-        self.base_table = middle + np.array([-model.setback_m, 0, model.pedestal_m])
         self.home_table = np.array([low[0], middle[1], rig.tool.travel_height_m])
         box = np.array([[*low - 0.003, 0.0], [*high + 0.003, rig.tool.travel_height_m + 0.003]])
-        self.kinematics = _kinematics(self.settings.arm, rig.tool, *map(tuple, box - self.base_table))
+        if self.settings.arm == "so101":
+            self.base_table, self.kinematics = middle - (so101.SETBACK_M, 0, 0), so101.Postures(rig.tool)
+            self.kinematics.check(*box - self.base_table)
+        else:
+            model = ARMS[self.settings.arm]
+            self.base_table = middle + np.array([-model.setback_m, 0, model.pedestal_m])
+            self.kinematics = _kinematics(self.settings.arm, rig.tool, *map(tuple, box - self.base_table))
         self._urdf = arm_urdf(self.settings.arm, rig.tool, solid_arm)
         relative_to = rig.path.parent if rig.path else Path.cwd()
         self._object_set = functools.cache(functools.partial(object_set, relative_to=relative_to))
@@ -71,6 +79,10 @@ class World:
     def reset(self, rng: np.random.Generator, kind: SceneKind, count: int | None = None) -> None:
         """Rebuild everything, since a world that is only restored remembers its past."""
         count = 0 if kind == "empty" else count or self.settings.object_count
+        if not any(self._lay_out(rng, kind, count) for _ in range(DRAWS)):
+            raise RigError(f"{count} of these objects do not fit in the workspace; lower sim.object_count.")
+
+    def _lay_out(self, rng: np.random.Generator, kind: SceneKind, count: int) -> bool:
         names = [self.settings.objects[i] for i in rng.integers(len(self.settings.objects), size=count)]
         sets = [self._object_set(name, kind == "play") for name in names]
         items = [draw(rng, Path(self._scratch.name) / f"object{i}") for i, draw in enumerate(sets)]
@@ -87,7 +99,7 @@ class World:
         self._squeezing = False
         self.table = add_table(bullet, self.rig.workspace, self.settings.friction)
         self.objects = {self._add_object(item, rng, slot): item for slot, item in enumerate(items)}
-        self._scatter(rng)
+        fits = self._scatter(rng)
         self._add_arm()
         # The same numbers are drawn on both rigs, so that a seed gives both the same objects and tasks.
         rough_rng = np.random.default_rng(rng.integers(2**62))
@@ -96,6 +108,7 @@ class World:
             for body in self.objects:
                 mass_kg = bullet.getDynamicsInfo(body, -1)[0] * rough_rng.uniform(*MASS_FACTORS)
                 bullet.changeDynamics(body, -1, mass=mass_kg, lateralFriction=rough_rng.uniform(*FRICTION_FACTORS))
+        return fits
 
     def drive(self, tip_table: Array) -> float:
         """Run one tick towards a tip position, and return the force on the rod."""
@@ -112,12 +125,15 @@ class World:
         self._tip_table, self._ceiling_m = tip_table, math.inf
         if rising:
             self._find_ceiling()
-        force_n = sum(contact[9] for contact in bullet.getContactPoints(self.arm))
-        if (force_n > SQUEEZE_N) != self._squeezing:
-            self._squeezing = not self._squeezing
-            iterations = self.settings.physics.solver_iterations
-            bullet.setPhysicsEngineParameter(numSolverIterations=iterations * (15 if self._squeezing else 1))
-        return force_n
+        return self._feel()
+
+    def turn(self, joints_rad: Array) -> float:
+        """Run one tick towards joint angles, and return the force on the rod."""
+        self._arm_is_behind, self._ceiling_m = False, math.inf
+        self._command(joints_rad.tolist())
+        for _ in range(self.settings.physics.substeps):
+            self.bullet.stepSimulation()
+        return self._feel()
 
     def hold(self) -> None:
         self.sync_arm()
@@ -177,6 +193,14 @@ class World:
             positionGains=self._gains,
         )
 
+    def _feel(self) -> float:
+        force_n = sum(contact[9] for contact in self.bullet.getContactPoints(self.arm))
+        if (force_n > SQUEEZE_N) != self._squeezing:
+            self._squeezing = not self._squeezing
+            iterations = self.settings.physics.solver_iterations
+            self.bullet.setPhysicsEngineParameter(numSolverIterations=iterations * (15 if self._squeezing else 1))
+        return force_n
+
     def _find_ceiling(self) -> None:
         """Note the height above which the tool can touch nothing, if nothing is moving."""
         if self.settings.physics.skip_free_flight and self.objects_rest():
@@ -215,8 +239,8 @@ class World:
         bullet.resetBasePositionAndOrientation(body, [*xy, 0.3 - gap_m], quaternion)
         return body
 
-    def _scatter(self, rng: np.random.Generator) -> None:
-        """Let the objects find a way to lie, then spread them over the flat without touching."""
+    def _scatter(self, rng: np.random.Generator) -> bool:
+        """Let the objects find a way to lie, then spread them over the flat without touching, if they fit."""
         bullet = self.bullet
         self.settle(2.0)
         low, high = self.rig.workspace.bounds()
@@ -233,5 +257,5 @@ class World:
                         break
             if len(placed) == len(poses):
                 self.settle(1.0)
-                return
-        raise RigError(f"{len(poses)} of these objects do not fit in the workspace; lower sim.object_count.")
+                return True
+        return False
