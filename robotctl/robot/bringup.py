@@ -131,4 +131,4 @@ def why_not_brought_up(rig: Rig) -> str | None:
 
 
 def _arm(rig: Rig) -> dict[str, JsonValue]:
-    return rig.model_dump(mode="json", include={"options"}, exclude={"options": {"camera"}})["options"]
+    return {key: value for key, value in rig.model_dump(mode="json")["options"].items() if key != "camera"}
