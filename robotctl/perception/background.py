@@ -37,7 +37,7 @@ class Background:
         lit = cv2.convertScaleAbs(self.image, alpha=gain)
         if self.shadow == 1:
             return differs(frame, lit, self.threshold)
-        contrast = _unexplained(frame, lit, self.shadow)[0]
+        contrast = unexplained(frame, lit, self.shadow)[0]
         # Compression bleeds strong colours past their edges, so an edge is where the contrast halves.
         edge = np.maximum(0.42 * grow(contrast, 3), 1.7 * self.threshold)
         strong = (contrast > edge).view(np.uint8)
@@ -55,7 +55,7 @@ class Background:
 
         shaded = []
         for frame in frames[::6]:
-            contrast, light = _unexplained(frame, image, DEEPEST_SHADOW)
+            contrast, light = unexplained(frame, image, DEEPEST_SHADOW)
             is_shade = ((contrast < threshold / 2) & (light < 0.85)).view(np.uint8)
             shaded.append(light[cv2.erode(is_shade, _NEAR) > 0])
         # A grey arm over a grey floor can pass for shade, but only a true shadow does so in most frames.
@@ -80,14 +80,14 @@ class Background:
     def _explains(self, frame: Array) -> Array:
         if self.shadow == 1:
             return differs(frame, self.image, self.threshold / 2) == 0
-        return _unexplained(frame, self.image, self.shadow)[0] < self.threshold
+        return unexplained(frame, self.image, self.shadow)[0] < self.threshold
 
 
 def _median(frames: Array) -> Array:
     return np.sort(frames, axis=0, kind="stable")[len(frames) // 2]
 
 
-def _unexplained(frame: Array, lit: Array, shadow: float) -> tuple[Array, Array]:
+def unexplained(frame: Array, lit: Array, shadow: float) -> tuple[Array, Array]:
     """How far each pixel is from every shade of the table's colour, and the light of the nearest shade."""
     seen, table = frame.astype(np.float32), lit.astype(np.float32)
     light = (cv2.transform(seen * table, _SUM) / (cv2.transform(table * table, _SUM) + 1)).clip(shadow, BRIGHTEST)

@@ -4,7 +4,7 @@
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from robotctl.arrays import Array
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.colour import flatten_shading
+from robotctl.perception.grain import Grain
 from robotctl.perception.images import distance_to, grow, interpolate
 from robotctl.robot.messages import Observation
 
@@ -47,6 +48,8 @@ class TopView:
         self.cells_plane = self.to_plane(np.stack(np.meshgrid(np.arange(columns), np.arange(rows)), -1))
         self._pixels = self.to_pixels(self.cells_plane).astype(np.float32)
         self._unseen = np.where(calibration.camera.contains(self._pixels), 0, 255).astype(np.uint8)
+        background = calibration.background
+        self._grain = Grain(replace(background, image=self.warp(background.image))) if background.shadow < 1 else None
 
     def see(self, observation: Observation) -> View:
         calibration = self.calibration
@@ -55,8 +58,11 @@ class TopView:
         # Where the table shows, nothing is hidden, however generous the arm's mask is.
         arm = calibration.hidden(observation.arm.tip_table) & grow(changed, 1)
         hidden = cv2.threshold(self.warp(arm), 40, 255, cv2.THRESH_BINARY)[1] | self._unseen
-        visible = cv2.threshold(self.warp(changed), 127, 255, cv2.THRESH_BINARY)[1] & ~hidden
-        return View(cv2.convertScaleAbs(self.warp(observation.frame), alpha=1 / gain), visible, hidden)
+        rgb = cv2.convertScaleAbs(self.warp(observation.frame), alpha=1 / gain)
+        found = cv2.threshold(self.warp(changed), 127, 255, cv2.THRESH_BINARY)[1]
+        if self._grain is not None:
+            found |= self._grain.covered(rgb, found) & ~grow(hidden, 1)
+        return View(rgb, found & ~hidden, hidden)
 
     def warp(self, image: Array) -> Array:
         return interpolate(image, self._pixels)
