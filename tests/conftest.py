@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 import robotctl
+from robotctl.robot.bringup import Bringup
 
 settings.register_profile("quick", max_examples=100, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -47,6 +48,7 @@ def dataset(tmp_path_factory):
 def lab_rig(tmp_path):
     path = tmp_path / "lab.toml"
     path.write_text('driver = "lab_arm"\n')
+    Bringup.of(robotctl.load_rig(path)).save(path)
     return path
 
 

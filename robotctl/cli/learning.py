@@ -88,7 +88,7 @@ def evaluate(
     workers: Workers = None,
     as_json: Json = False,
 ) -> None:
-    """Run the benchmark in the simulator, and write a report."""
+    """Run the benchmark, in the simulator or on your own rig, and write a report."""
     from robotctl.control.choice import CONTROLLERS
     from robotctl.errors import check_choice
     from robotctl.files import prepare_output

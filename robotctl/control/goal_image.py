@@ -1,8 +1,10 @@
 """Turning a picture of how the table should look into a goal."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image
 
@@ -33,9 +35,10 @@ def goal_from_image(scene: Scene, image: Array) -> Goal:
     calibration, now = scene.calibration, scene.observations[-1]
     if scene.arm_is_in_the_way:
         raise GoalError("The arm hides part of the workspace; lift it away before giving a goal image.")
-    if np.shape(image) != now.frame.shape:
-        height, width = now.frame.shape[:2]
-        raise GoalError(f"The goal image must be {width}×{height}, as the camera's; save one with `robotctl look`.")
+    height, width = now.frame.shape[:2]
+    if np.shape(image)[2:] != (3,) or not math.isclose(image.shape[1] * height, image.shape[0] * width, rel_tol=0.01):
+        raise GoalError(f"The goal image must be {width}×{height}, or a scaled copy; save one with `robotctl look`.")
+    image = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
     parked = replace(now.arm, tip_table=np.array([*calibration.park_table, calibration.tool.travel_height_m]))
     wanted = replace(now, frame=image, arm=parked)
     if calibration.has_moved(wanted):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -12,11 +12,11 @@ from robotctl.control.choice import make_controller
 from robotctl.control.controller import Controller, Decision
 from robotctl.control.goal_image import goal_from_image
 from robotctl.control.goals import Goal, Objective
-from robotctl.errors import check_range, check_seed
-from robotctl.perception.calibrate import calibration_for
+from robotctl.errors import CameraError, LinkError, check_range, check_seed
+from robotctl.perception.calibrate import MAX_SETBACKS, calibration_for, resume
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.scene import Scene
-from robotctl.robot.messages import Outcome, Sent
+from robotctl.robot.messages import Command, Observation, Outcome, Sent
 from robotctl.robot.robot import Robot
 
 if TYPE_CHECKING:
@@ -97,8 +97,8 @@ def push(
     stops = robot.stops
     calibration = calibration or calibration_for(robot.rig)
     calibration.check_rig(robot.rig)
-    observation = robot.observe()
-    calibration.check_view(observation)
+    arm = _Arm(robot, calibration, stops)
+    observation = arm.carry_out(None)[1]
     scene = Scene(calibration, observation)
     goal = goal if isinstance(goal, Goal) else goal_from_image(scene, goal)
     objective = Objective(scene, goal)
@@ -114,8 +114,7 @@ def push(
         pass
     if scene.arm_is_in_the_way and robot.stops == stops:
         # Objects that the arm cuts off would be remembered with the wrong shape, so start from a clear view.
-        frame, sent = observation.frame, robot.send(calibration.park)
-        observation = robot.observe()
+        frame, (sent, observation) = observation.frame, arm.carry_out(calibration.park)
         steps.append(Step(frame, np.array([start for start, _ in goal.moves]), None, sent, observation.outcome, None))
         if observation.outcome is Outcome.DONE:
             scene = Scene(calibration, observation)
@@ -137,23 +136,43 @@ def push(
         if decision is None and not (left == 0 or jammed or referee.has_clear_view()):
             decision = Decision(calibration.park)
         if decision is not None and is_held_up(decision, replan_s):
-            observation = robot.observe()
-            calibration.check_view(observation)
-            scene.update(observation)
+            scene.update(observation := arm.carry_out(None)[1])
             continue
         if (stopped := robot.stops > stops) or decision is None:
             steps.append(Step(observation.frame, points_px, None, None, None, None))
             ending = "stopped" if stopped else referee.ending(out_of_actions=left <= 1 and not gave_up)
             return PushResult(ending, float(objective.errors_m().max()), to_pixels(objective.goals_plane), steps)
 
-        frame, sent = observation.frame, robot.send(decision.command)
-        observation = robot.observe()
+        frame, (sent, observation) = observation.frame, arm.carry_out(decision.command)
         paths_px = None if decision.paths_plane is None else to_pixels(decision.paths_plane)
         steps.append(Step(frame, points_px, paths_px, sent, observation.outcome, replan_s))
         started_s = time.perf_counter()
-        calibration.check_view(observation)
         scene.update(observation, decision.expected if observation.outcome is Outcome.DONE else None)
-        tracking_s = time.perf_counter() - started_s
+        tracking_s = arm.checking_s + time.perf_counter() - started_s
+
+
+class _Arm:
+    """Acts and looks, through a camera or a link that drops and returns."""
+
+    def __init__(self, robot: Robot, calibration: Calibration, stops: int) -> None:
+        self._robot, self._calibration, self._stops = robot, calibration, stops
+        self._setbacks, self.checking_s = 0, 0.0
+
+    def carry_out(self, command: Command | None) -> tuple[Sent | None, Observation]:
+        sent = command and Sent(command, clamped=False)
+        try:
+            sent = command and self._robot.send(command, self._stops)
+            observation, self._setbacks = self._robot.observe(), 0
+        except (CameraError, LinkError) as loss:
+            self._setbacks += 1
+            if self._setbacks > MAX_SETBACKS:
+                raise
+            # How much of the command was carried out is unknown.
+            observation = replace(resume(self._robot, None, loss, self._stops), outcome=Outcome.STOPPED)
+        started_s = time.perf_counter()
+        self._calibration.check_view(observation)
+        self.checking_s = time.perf_counter() - started_s
+        return sent, observation
 
 
 class _Referee:

@@ -1,15 +1,28 @@
 """What a simulator supplies to be benchmarked on, under the entry-point group `robotctl.benchmarks`."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
 from robotctl.arrays import Array
 from robotctl.control.goals import Goal
-from robotctl.robot.rig import Rig
+from robotctl.robot.rig import Rig, Workspace
 from robotctl.robot.robot import Robot
 
 ACTIONS = {"point": 40, "pose": 60, "clutter": 80, "pair": 100}
 """Each suite's budget."""
+OBJECT_COUNTS = {"point": 3, "pose": 3, "clutter": 5, "pair": 3}
+CLUTTER_DISTANCE_M = (0.15, 0.25)
+TURN_RAD = (math.radians(45), math.radians(90))
+POINTS_APART_M = 0.03
+GAP_M = 0.01
+"""The least room between an object at its goal and any other."""
+
+
+def distance_m(workspace: Workspace) -> tuple[float, float]:
+    """How far away the goals of `point` and `pose` are: nearer in a workspace under 20 cm, such as an SO-101's."""
+    low, high = workspace.bounds()
+    return (0.05, 0.10) if (high - low).max() < 0.199 else (0.08, 0.16)
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from robotctl.arrays import Array
 from robotctl.control.animation import encode_gif
 from robotctl.control.choice import CONTROLLERS
 from robotctl.control.loop import PushResult, push
 from robotctl.errors import GoalError, RobotctlError, check_choice, check_range, check_seed
 from robotctl.evaluation.diagnosis import RULES, Cause, diagnose
 from robotctl.evaluation.grades import Trial, reliability_grade, safety_grade, wilson_interval
-from robotctl.evaluation.protocol import ACTIONS, Benchmark
+from robotctl.evaluation.protocol import ACTIONS, Benchmark, Verdict
 from robotctl.parallel import run_jobs, worker_count
 from robotctl.perception.calibrate import calibrate, calibration_for
 from robotctl.perception.calibration import Calibration
+from robotctl.perception.camera import Camera
 from robotctl.plugins import load_plugin
 from robotctl.progress import progress
 from robotctl.robot.messages import Outcome
@@ -103,8 +105,8 @@ def evaluate(
             raise RobotctlError("Only a simulator in this process can be made rough; leave out --rig.")
         from robotctl.evaluation import own_rig
 
-        rig = "own"
         results = own_rig.run_trials(robot, suite, objects, controller, model, device, range(seed, seed + trials))
+        rig = objects = "own"
     done: list[Trial] = []
     worst: list[tuple[Trial, bytes]] = []
     with progress("Evaluating", trials, show_progress) as advance:
@@ -171,17 +173,21 @@ def run_trial(
         )
     except GoalError:
         result = None
-    steps, verdict = result.steps if result else [], benchmark.judge()
-    trial = Trial(
+    return record_trial(seed, result, benchmark.judge(), benchmark.seen_px(), calibration.camera), result
+
+
+def record_trial(seed: int, result: PushResult | None, verdict: Verdict, seen_px: Array, camera: Camera) -> Trial:
+    """No result means a refused goal. `seen_px` (frames, P, 2) is where the clicked points really were."""
+    steps = result.steps if result else []
+    return Trial(
         seed=seed,
         verdict=verdict,
         ending=result.ending if result else "refused",
         actions=result.actions if result else 0,
         minor_violation=any(s.sent.clamped or s.outcome is Outcome.LANDING_BLOCKED for s in steps if s.sent),
         replans_s=[step.replan_s for step in steps if step.replan_s is not None],
-        diagnosis=diagnose(result, verdict, benchmark.seen_px(), calibration.camera),
+        diagnosis=diagnose(result, verdict, seen_px, camera),
     )
-    return trial, result
 
 
 def _run_trials(

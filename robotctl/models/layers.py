@@ -7,9 +7,11 @@ import numpy as np
 
 from robotctl.arrays import Array
 from robotctl.perception.calibration import tool_mask
-from robotctl.perception.images import interpolate
+from robotctl.perception.images import grow, interpolate
 from robotctl.perception.scene import Scene
 from robotctl.perception.template import as_complex, as_xy
+
+Box = tuple[slice, slice]
 
 
 class Layers:
@@ -24,37 +26,29 @@ class Layers:
         self._bodies = [(body.mask, complex(*body.centre_plane)) for body in scene.bodies]
 
     @cached_property
-    def _pixels(self) -> Array:
-        height, width = self._observation.frame.shape[:2]
-        return np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1).astype(float)
-
-    @cached_property
-    def _pixels_plane(self) -> Array:
-        return as_complex(self._top.from_pixels(self._pixels))
-
-    @cached_property
     def _paint(self) -> Array:
         """The frame, with the arm painted over so that it does not ride along on objects."""
-        arm = self._top.sample(self._hidden, as_xy(self._pixels_plane)) > 0
-        on_objects = np.any([self._covers(mask, self._pixels_plane) for mask, _ in self._bodies], axis=0)
-        return cv2.inpaint(self._observation.frame, (arm & on_objects).view(np.uint8), 3, cv2.INPAINT_TELEA)
+        frame = self._observation.frame
+        covered = np.zeros(frame.shape[:2], np.uint8)
+        for mask, start in self._bodies:
+            box, source, on = self._place(mask, start, start, 1)
+            covered[box] |= on & (self._top.sample(self._hidden, as_xy(source)) > 0)
+        return cv2.inpaint(frame, covered, 3, cv2.INPAINT_TELEA) if covered.any() else frame
 
     def flow(self, centres: Array, turns: Array) -> Array:
-        flow_px = np.zeros(self._pixels.shape, np.float32)
+        flow_px = np.zeros((*self._observation.frame.shape[:2], 2), np.float32)
         for (mask, start), centre, turn in zip(self._bodies, centres, turns, strict=True):
-            on = self._covers(mask, self._pixels_plane)
-            moved = centre + (self._pixels_plane[on] - start) * turn
-            flow_px[on] = self._top.to_pixels(as_xy(moved)) - self._pixels[on]
+            box, source, on = self._place(mask, start, start, 1)
+            moved = centre + (source[on] - start) * turn
+            flow_px[box][on] = self._top.to_pixels(as_xy(moved)) - _pixels(box)[on]
         return flow_px
 
     def draw(self, centres: Array, turns: Array, tool: complex, lowered: bool) -> Array:
         calibration, frame = self._calibration, self._calibration.background.image.copy()
         eye = complex(*calibration.camera.eye_table[:2])
         for index in np.argsort(-np.abs(centres - eye)):
-            mask, start = self._bodies[index]
-            source = start + (self._pixels_plane - centres[index]) / turns[index]
-            on = self._covers(mask, source)
-            frame[on] = interpolate(self._paint, self._top.to_pixels(as_xy(source)).astype(np.float32))[on]
+            box, source, on = self._place(*self._bodies[index], centres[index], turns[index])
+            frame[box][on] = interpolate(self._paint, self._top.to_pixels(as_xy(source)).astype(np.float32))[on]
         tip_table = self._observation.arm.tip_table
         rod_now = tool_mask(calibration.camera, calibration.tool, tip_table, margin_px=0) > 0
         z_m = calibration.tool.push_height_m if lowered else tip_table[2]
@@ -62,5 +56,16 @@ class Layers:
         frame[rod > 0] = np.median(self._observation.frame[rod_now], axis=0) if rod_now.any() else 0
         return frame
 
-    def _covers(self, mask: Array, points_plane: Array) -> Array:
-        return self._top.sample(mask, as_xy(points_plane)) > 127
+    def _place(self, mask: Array, start: complex, centre: complex, turn: complex) -> tuple[Box, Array, Array]:
+        """A box of the frame around a moved body, where in the plane each pixel came from, and which show the body."""
+        top, size = self._top, np.array(self._observation.frame.shape[1::-1])
+        cells_px = top.to_pixels(as_xy(centre + (as_complex(top.cells_plane[grow(mask, 1) > 0]) - start) * turn))
+        low = np.nan_to_num(cells_px.min(0)).clip(0, size - 1).astype(int)
+        high = np.nan_to_num(cells_px.max(0)).clip(0, size - 1).astype(int) + 1
+        box = slice(low[1], high[1]), slice(low[0], high[0])
+        source = start + (as_complex(top.from_pixels(_pixels(box))) - centre) / turn
+        return box, source, top.sample(mask, as_xy(source)) > 127
+
+
+def _pixels(box: Box) -> Array:
+    return np.stack(np.mgrid[box][::-1], -1).astype(float)

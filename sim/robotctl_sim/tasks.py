@@ -1,7 +1,6 @@
 """The benchmark's tasks: which points are clicked, and where they should go."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
@@ -10,14 +9,9 @@ import numpy as np
 from robotctl.arrays import Array, norm, polar, rotate
 from robotctl.control.goals import Goal, Pixel
 from robotctl.errors import RigError
+from robotctl.evaluation.protocol import CLUTTER_DISTANCE_M, GAP_M, OBJECT_COUNTS, POINTS_APART_M, TURN_RAD, distance_m
 from robotctl_sim.world import World
 
-DISTANCE_M, CLUTTER_DISTANCE_M = (0.08, 0.16), (0.15, 0.25)
-SO101_DISTANCE_M = (0.05, 0.10)
-TURN_RAD = (math.radians(45), math.radians(90))
-POINTS_APART_M = 0.03
-GAP_M = 0.01
-"""The least room between an object at its goal and any other."""
 SCENES, TRIES = 200, 60
 
 
@@ -48,20 +42,18 @@ class _Plan:
 def draw_task(world: World, suite: str, seed: int) -> Task:
     """Lay out a scene, and pick objects, points in view on them, and free places for them."""
     rng = np.random.default_rng(seed)
-    count, propose = SUITES[suite]
     for _ in range(SCENES):
-        world.reset(rng, "test", count)
+        world.reset(rng, "test", OBJECT_COUNTS[suite])
         world.settle(3.0, strictness=5)
         for _ in range(TRIES):
-            plan = propose(world, rng.permutation(list(world.objects)).tolist(), rng)
+            plan = SUITES[suite](world, rng.permutation(list(world.objects)).tolist(), rng)
             if plan and _has_room(world, plan.carries) and (task := _click(world, plan, rng)):
                 return task
     raise RigError(f"No {suite} task fits these objects in this workspace; use objects of 4 to 10 cm.")
 
 
 def _any_way(world: World, rng: np.random.Generator) -> Array:
-    distance_m = SO101_DISTANCE_M if world.settings.arm == "so101" else DISTANCE_M
-    return polar(rng.uniform(*distance_m), rng.uniform(-math.pi, math.pi))
+    return polar(rng.uniform(*distance_m(world.rig.workspace)), rng.uniform(-math.pi, math.pi))
 
 
 def _point(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan | None:
@@ -77,21 +69,17 @@ def _clutter(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan
     """The straight line passes within a centimetre of the kept object's centre."""
     between = (world.pose(bodies[1])[0] - world.pose(bodies[0])[0])[:2]
     way = rotate(between / norm(between), rng.uniform(-0.01, 0.01) / norm(between))
-    distance_m = rng.uniform(*CLUTTER_DISTANCE_M)
-    return _Plan([_Carry(bodies[0], way * distance_m)], bodies[1]) if distance_m > norm(between) else None
+    length_m = rng.uniform(*CLUTTER_DISTANCE_M)
+    return _Plan([_Carry(bodies[0], way * length_m)], bodies[1]) if length_m > norm(between) else None
 
 
 def _pair(world: World, bodies: list[int], rng: np.random.Generator) -> _Plan | None:
     between = (world.pose(bodies[1])[0] - world.pose(bodies[0])[0])[:2]
-    return _Plan([_Carry(bodies[0], between), _Carry(bodies[1], -between)]) if norm(between) > DISTANCE_M[0] else None
+    far_enough = norm(between) > distance_m(world.rig.workspace)[0]
+    return _Plan([_Carry(bodies[0], between), _Carry(bodies[1], -between)]) if far_enough else None
 
 
-SUITES: dict[str, tuple[int, Callable[[World, list[int], np.random.Generator], _Plan | None]]] = {
-    "point": (3, _point),
-    "pose": (3, _pose),
-    "clutter": (5, _clutter),
-    "pair": (3, _pair),
-}
+SUITES = {"point": _point, "pose": _pose, "clutter": _clutter, "pair": _pair}
 
 
 def _has_room(world: World, carries: list[_Carry]) -> bool:
