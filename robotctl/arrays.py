@@ -7,6 +7,15 @@ import numpy as np
 Array = np.ndarray[Any, np.dtype[Any]]
 
 
+def as_complex(xy: Array) -> Array:
+    """Vectors (..., 2) as x + iy."""
+    return xy[..., 0] + 1j * xy[..., 1]
+
+
+def as_xy(points: Array) -> Array:
+    return np.ascontiguousarray(points, np.complex128).view(np.float64).reshape(*np.shape(points), 2)
+
+
 def rotate(vectors: Array, angle_rad: Array | float) -> Array:
     """Turn vectors (..., 2) anticlockwise. The angle broadcasts against (...)."""
     cos, sin = np.cos(angle_rad), np.sin(angle_rad)

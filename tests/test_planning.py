@@ -140,7 +140,7 @@ def test_an_object_that_is_snatched_is_fetched_or_reported(table, calibration, m
 def test_a_stop_ends_the_push_with_no_further_motion(table, calibration, model, monkeypatch):
     robot, world, first, _ = table
     send = robot.send
-    monkeypatch.setattr(robot, "send", lambda command: (send(command), robot.stop())[0])
+    monkeypatch.setattr(robot, "send", lambda *command: (send(*command), robot.stop())[0])
     result = robotctl.push(robot, Goal([(pixel_on(world, first)[0], (128, 100))]), calibration=calibration, model=model)
     assert (result.ending, result.actions) == ("stopped", 1)
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robotctl.arrays import Array, heading
+from robotctl.arrays import Array, as_complex, as_xy, heading
 from robotctl.control.route import Leg
 from robotctl.models.predictor import Points
-from robotctl.perception.body import Body, Spot
+from robotctl.perception.body import Body
+from robotctl.perception.mark import Spot
 from robotctl.perception.scene import Scene
-from robotctl.perception.template import as_complex, as_xy
 from robotctl.perception.topview import PLANE_Z_M
 
 TURN_LEVER_M = 0.045

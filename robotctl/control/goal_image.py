@@ -80,4 +80,4 @@ def _points(scene: Scene, body: Body, fit: Fit) -> tuple[Array, Array]:
     inner = scene.top.cells_plane[body.distance <= max(-0.006, body.distance.min() / 2)]
     along = (inner - body.centre_plane) @ np.linalg.eigh(body.spread_m2)[1][:, 1]
     chosen = [along.argmin(), along.argmax()] if fit.turn_seen else [norm(inner - body.centre_plane).argmin()]
-    return inner[chosen], np.array([body.spot(point).point_at(fit.pose) for point in inner[chosen]])
+    return inner[chosen], np.array([body.template.point_at(point, fit.pose) for point in inner[chosen]])

@@ -1,5 +1,6 @@
 """Goals in pixels, checked against the scene before the arm moves."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import PositiveInt
 
-from robotctl.arrays import Array, heading, norm, rotate
+from robotctl.arrays import Array, as_complex, heading, norm, rotate
 from robotctl.errors import GoalError, explain
 from robotctl.files import publish
-from robotctl.perception.body import Body, Mark
+from robotctl.perception.body import Body
+from robotctl.perception.mark import Mark
+from robotctl.perception.relief import HEIGHTS_M
 from robotctl.perception.scene import Scene
 from robotctl.robot.rig import Settings
 
@@ -21,6 +24,8 @@ MAX_GOAL_BYTES = 65_536
 GOAL_OVERHANG_M = 0.015
 """How far past the flat area a goal may be, since objects may lean over the rim."""
 MAX_STRETCH_M = 0.04
+CLICK_SIGMA_M = 0.003
+TALLEST_M = 0.06
 TURN_TOLERANCE_LEVER_M = 0.05
 """The tolerance on a turn is the tolerance on distance, over this."""
 
@@ -129,8 +134,7 @@ class Objective:
         for body in dict.fromkeys(body for body, _ in starts):
             own = [index for index, mark in enumerate(self.marks) if mark.body is body]
             group = Group(body, [self.marks[index] for index in own], self.goals_plane[own])
-            if 2 * norm(group.attainable_plane() - group.goals_plane).max() > MAX_STRETCH_M:
-                raise GoalError("Those goals would stretch an object; keep its points as far apart as they are now.")
+            _keep_distances(scene, group)
             self.groups.append(group)
 
     def kept_shift_m(self) -> float:
@@ -141,6 +145,19 @@ class Objective:
     def errors_m(self) -> Array:
         """Each tracked point's distance from its goal."""
         return norm(np.array([mark.point_plane for mark in self.marks]) - self.goals_plane)
+
+
+def _keep_distances(scene: Scene, group: Group) -> None:
+    """Points of a solid are as far apart at their goals as they are now, which says much about their heights."""
+    goals_table = scene.top.locate(as_complex(group.goals_plane)[:, None], HEIGHTS_M)
+    possible = (HEIGHTS_M >= 0) & (HEIGHTS_M <= TALLEST_M)
+    for (one, one_goal), (other, other_goal) in itertools.permutations(zip(group.marks, goals_table, strict=True), 2):
+        stretches_m = np.abs(np.abs(one.ray[:, None] - other.ray) - np.abs(one_goal[:, None] - other_goal))
+        if stretches_m.diagonal()[possible].min() > MAX_STRETCH_M and stretches_m[possible][:, possible].min() > 0.01:
+            raise GoalError("Those goals would stretch an object; keep its points as far apart as they are now.")
+        one.partners.append((other, (1 + (stretches_m / CLICK_SIGMA_M) ** 2) ** -2))
+    for mark in group.marks:
+        mark.settle()
 
 
 def _to_plane(scene: Scene, pixel: Pixel) -> Array:
@@ -169,7 +186,7 @@ def _find(scene: Scene, pixel: Pixel) -> tuple[Body, Array]:
 def _reachable(scene: Scene, pixel: Pixel) -> Array:
     point_plane = _to_plane(scene, pixel)
     # The goal is a ray, and an object may meet it anywhere from the table up.
-    along_ray = point_plane - np.linspace(-0.01, 0.04, 6)[:, None] * scene.top.lean(point_plane)
+    along_ray = point_plane - np.linspace(-0.01, TALLEST_M, 8)[:, None] * scene.top.lean(point_plane)
     workspace = scene.calibration.workspace
     if workspace.overhang(along_ray).min() > min(GOAL_OVERHANG_M, workspace.rim_reach_m):
         raise GoalError(f"Goal {_name(pixel)} is out of the arm's reach; pick a goal inside the workspace.")

@@ -5,11 +5,10 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array
+from robotctl.arrays import Array, as_complex, as_xy
 from robotctl.perception.calibration import tool_mask
 from robotctl.perception.images import grow, interpolate
 from robotctl.perception.scene import Scene
-from robotctl.perception.template import as_complex, as_xy
 
 Box = tuple[slice, slice]
 

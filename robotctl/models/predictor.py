@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robotctl.arrays import Array
 from robotctl.errors import ModelError, check_choice
-from robotctl.perception.body import Spot
+from robotctl.perception.mark import Spot
 from robotctl.perception.scene import Scene
 
 State = TypeVar("State")

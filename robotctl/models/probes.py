@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
+from robotctl.arrays import as_complex
 from robotctl.perception.scene import Scene
-from robotctl.perception.template import as_complex
 
 UNIT_M = 0.02
 """Lengths reach the network in this unit."""

@@ -8,13 +8,12 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from robotctl.arrays import Array
+from robotctl.arrays import Array, as_complex
 from robotctl.models import layers
 from robotctl.models.predictor import Points, Predictor
 from robotctl.models.probes import FEATURES, UNIT_M, Outlines, Placement
-from robotctl.perception.body import Spot
+from robotctl.perception.mark import Spot
 from robotctl.perception.scene import Scene
-from robotctl.perception.template import as_complex
 from robotctl.perception.topview import PLANE_Z_M
 from robotctl.robot.rig import Settings
 

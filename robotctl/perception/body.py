@@ -1,30 +1,32 @@
-"""One object as the tracker remembers it, and the points that users have marked on it."""
+"""One object as the tracker remembers it."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Protocol
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array, norm
+from robotctl.arrays import Array, as_complex, norm
 from robotctl.perception.colour import thin_out
 from robotctl.perception.images import grow
+from robotctl.perception.mark import Mark
 from robotctl.perception.registration import Fit
-from robotctl.perception.template import Template, as_complex, as_xy
+from robotctl.perception.relief import Relief
+from robotctl.perception.template import Template
 from robotctl.perception.topview import TopView, View
 
 HEIGHT_SIGMA_M = 0.006
-LOW_TOP_M = 0.018
-"""Thin limbs make an outline look lower than the object is, so a top is taken to be at least this high."""
 MIN_MATCH = 0.5
-MAX_NUDGE_M = 0.02
 MAX_UPSET = 0.25
+PRISM_MISMATCH = 0.08
+TURN_SIGMA_RAD, SURE_TURN_SIGMA_RAD = 0.25, 0.03
 UNSEEN_SPIN = 0.2
 """How far a point may stray by an unseen spin, for each metre pushed and radius from the centre."""
 
 
 class Body:
+    """A prism finds it among the others and fills in what is hidden. A relief, if it has one, measures its motion."""
+
     def __init__(self, top: TopView, view: View, mask: Array) -> None:
         self._top = top
         self.template = Template(top, view, mask)
@@ -40,7 +42,22 @@ class Body:
         """How much `mismatch` grew in the latest frame. An object that tumbles has much of it."""
         self.lost = False
         self.marks: list[Mark] = []
+        self.relief: Relief | None = None
+        self._unmeasured = np.zeros(3)
+        """The motion since the relief last saw it."""
+        self._prism_turn_rad: float | None = None
+        """The prism's turn when the relief was made, for as long as that prism explains the object."""
         self._set_mask(mask, view)
+
+    def study(self, view: View) -> Relief:
+        """Measure its motion closely from now on. `view` is the one that it was last seen in."""
+        if self.relief is None:
+            self.relief, self._prism_turn_rad = Relief(self._top, view, self.mask), float(self.pose[2])
+        return self.relief
+
+    def mark(self, view: View, point_plane: Array) -> Mark:
+        self.marks.append(Mark(self, self.study(view), point_plane))
+        return self.marks[-1]
 
     def reshape(self, mask: Array, drawn: Array, view: View) -> None:
         """Take on the outline in view, given the one that the template led us to expect."""
@@ -48,15 +65,40 @@ class Body:
         disagreeing = cv2.countNonZero((mask & ~grow(drawn, 1)) | (drawn & ~grow(mask, 1)))
         mismatch = disagreeing / cv2.countNonZero(mask)
         self.mismatch, self.upset = mismatch, max(mismatch - self.mismatch, 0.0)
+        if mismatch > PRISM_MISMATCH:
+            self._prism_turn_rad = None
+
+    def measure(self, view: View, expected: Array | None) -> None:
+        """Let the relief correct `motion`, and carry the marks along. `expected` is a model's guess at it."""
+        if self.relief is None or self.fit is None:
+            return
+        self._unmeasured += self.motion
+        if self.lost and self.marks:
+            return
+        guesses = [self._unmeasured] if expected is None else [self._unmeasured, expected]
+        turn_rad, sigma_rad = (guesses[-1][2], TURN_SIGMA_RAD if self.fit.turn_seen else SURE_TURN_SIGMA_RAD)
+        if self._prism_turn_rad is not None and self.relief.is_flat:  # A prism that fits does not drift.
+            turn_rad = self.pose[2] - self._prism_turn_rad - self.relief.placing.turn_rad
+            sigma_rad = SURE_TURN_SIGMA_RAD
+        self.motion, self._unmeasured = self.relief.follow(view, self.mask, guesses, turn_rad, sigma_rad), np.zeros(3)
         for mark in self.marks:
-            if self.upset > MAX_UPSET:
-                mark.doubt_m = math.hypot(mark.doubt_m, 2 * self.template.radius_m)
-            # Wherever a point of the object is, it appears inside the object's outline.
+            mark.review()
+        for mark in self.marks:
             mark.nudge_plane = np.zeros(2)
-            if self._top.sample(self.distance, mark.point_plane) > 0:
-                offsets = self._top.cells_plane[mask > 0] - mark.point_plane
-                mark.nudge_plane = offsets[norm(offsets).argmin()]
-                self.lost |= bool(norm(mark.nudge_plane) > MAX_NUDGE_M)
+            mark.settle()
+            self._check(mark)
+
+    def _check(self, mark: Mark) -> None:
+        assert self.fit is not None
+        if self.upset > MAX_UPSET:
+            mark.doubt_m = math.hypot(mark.doubt_m, 2 * self.template.radius_m)
+        if not self.fit.turn_seen:
+            share = min(norm(mark.point_plane - self.centre_plane) / self.template.radius_m, 1.5)
+            mark.doubt_m = math.hypot(mark.doubt_m, UNSEEN_SPIN * share * norm(self.motion))
+        # Wherever a point of the object is, it appears inside the object's outline.
+        if self._top.sample(self.distance, mark.point_plane) > 0:
+            offsets = self._top.cells_plane[self.mask > 0] - mark.point_plane
+            mark.nudge_plane = offsets[norm(offsets).argmin()]
 
     def _set_mask(self, mask: Array, view: View) -> None:
         """`mask` is all of the object, hidden parts included."""
@@ -100,66 +142,10 @@ class Body:
         self.motion = np.array([shift.real, shift.imag, turn])
         self.fit, self.pose, self.height_sigma_m = fit, fit.pose, fit.height_sigma_m
         self.lost = fit.match < MIN_MATCH
-        for mark in [] if fit.turn_seen else self.marks:
-            share = min(abs(complex(*mark.seen_plane) - self.template.pivot) / self.template.radius_m, 1.5)
-            mark.doubt_m = math.hypot(mark.doubt_m, UNSEEN_SPIN * share * abs(shift))
 
     def renew(self, view: View) -> None:
         """Take a new template, because the object has tumbled or more of it has come into view."""
-        for mark in self.marks:
-            mark.seen_plane, mark.nudge_plane = mark.point_plane, np.zeros(2)
-        self.mismatch = 0.0
+        self.mismatch, self._prism_turn_rad = 0.0, None
         self.template = Template(self._top, view, self.mask, float(self.pose[3]))
         self.pose = np.array([0, 0, 0, self.pose[3]])
         self.height_sigma_m = HEIGHT_SIGMA_M
-
-    def spot(self, point_plane: Array) -> "Mark":
-        """A point of the object, which must not have moved since its template was taken."""
-        # A point can be no higher than its distance from the outline's near edge allows.
-        heights_m = np.arange(0.002, 0.1, 0.001)
-        below = point_plane - heights_m[:, None] * self._top.lean(point_plane)
-        inside = np.logical_and.accumulate(self._top.sample(self.distance, below) < 0)
-        return Mark(self, point_plane, float(heights_m[max(inside.sum() - 1, 0)]))
-
-
-class Spot(Protocol):
-    """A point on a body, as predictors need it."""
-
-    @property
-    def body(self) -> Body: ...
-
-    @property
-    def point_plane(self) -> Array: ...
-
-    @property
-    def height_m(self) -> float: ...
-
-
-@dataclass(eq=False)
-class Mark:
-    """A point fixed to an object."""
-
-    body: Body
-    seen_plane: Array
-    """Where it appeared when the body's template was taken."""
-    ceiling_m: float
-    nudge_plane: Array = field(default_factory=lambda: np.zeros(2))
-    doubt_m: float = 0.0
-    """How far off the point may be, through motion that outlines cannot show: tumbling, or a plain disc's spin."""
-
-    @property
-    def height_m(self) -> float:
-        return self._height_m(self.body.pose)
-
-    @property
-    def point_plane(self) -> Array:
-        return self.point_at(self.body.pose) + self.nudge_plane
-
-    def point_at(self, pose: Array) -> Array:
-        """Where it would appear with the body at a pose."""
-        template, height_m = self.body.template, self._height_m(pose)
-        moved_table = template.carry(template.locate(as_complex(self.seen_plane), height_m), pose)
-        return as_xy(template.appear(moved_table, height_m))[0]
-
-    def _height_m(self, pose: Array) -> float:
-        return min(max(float(pose[3]), LOW_TOP_M), self.ceiling_m)

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array
+from robotctl.arrays import Array, as_xy
 from robotctl.perception.images import grow
-from robotctl.perception.template import Template, as_xy
+from robotctl.perception.template import Template
 from robotctl.perception.topview import TopView, View
 
 OUTLINE_SIGMA_M = 0.0012

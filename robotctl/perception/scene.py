@@ -8,15 +8,15 @@ from collections.abc import Iterable, Mapping
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array, norm
-from robotctl.perception.body import Body, Mark
+from robotctl.arrays import Array, as_complex, norm
+from robotctl.perception.body import Body
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.colour import resembles, thin_out
 from robotctl.perception.images import differs, distance_to, grow
 from robotctl.perception.landing import LandingMap
+from robotctl.perception.mark import Mark
 from robotctl.perception.registration import Registration
 from robotctl.perception.segmentation import MIN_CELLS, find_objects, pieces
-from robotctl.perception.template import as_complex
 from robotctl.perception.topview import top_view
 from robotctl.robot.messages import Observation
 from robotctl.robot.rig import is_lowered
@@ -32,8 +32,9 @@ _TRIES = np.array(list(itertools.product((0, 0.33, 0.66, 1), (-0.25, 0, 0.25), n
 class Scene:
     """The history that predictors and controllers work from. It reads frames and tool positions only."""
 
-    def __init__(self, calibration: Calibration, observation: Observation) -> None:
-        self.calibration, self.top = calibration, top_view(calibration)
+    def __init__(self, calibration: Calibration, observation: Observation, thorough: bool = False) -> None:
+        """`thorough` measures the motion of every body as closely as that of a marked one."""
+        self.calibration, self.top, self._thorough = calibration, top_view(calibration), thorough
         self.observations = deque([observation], maxlen=4)
         self.view = self.top.see(observation)
         self.bodies: list[Body] = []
@@ -72,10 +73,7 @@ class Scene:
 
     def mark(self, body: Body, point_plane: Array) -> Mark:
         """Follow a point of a body from now on."""
-        if body.pose[:3].any():
-            body.renew(self.view)
-        body.marks.append(body.spot(point_plane))
-        return body.marks[-1]
+        return body.mark(self.view, point_plane)
 
     def landing_map(self, avoid_table: Iterable[Array] = ()) -> LandingMap:
         occupied = self.view.visible | self.unseen | self._union(body.mask for body in self.bodies)
@@ -101,12 +99,16 @@ class Scene:
             moved = cv2.countNonZero(changed & body.mask) > 3
             moved = moved or (body.hidden_share > 0.3 and self.top.sample(body.distance, path).min() < 0.012)
             if moved or (unsure and cv2.countNonZero(uncovered & grow(body.mask, 2))) or body.lost:
+                if self._thorough:
+                    body.study(before)
                 registration = registration or Registration(self.top, view)
                 self._follow(body, registration, path[-1] - path[0], (expected or {}).get(body))
                 stirred.append(body)
             else:
                 body.hidden_share = cv2.countNonZero(body.mask & view.hidden) / cv2.countNonZero(body.mask)
         self._share_out(stirred, registration)
+        for body in stirred:
+            body.measure(view, (expected or {}).get(body))
 
     def _follow(self, body: Body, registration: Registration, push: Array, guess: Array | None) -> None:
         shifts = _TRIES[:, :1] * push + _TRIES[:, 1:2] * (-push[1], push[0])

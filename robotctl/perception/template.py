@@ -8,22 +8,16 @@ footprint and the height are kept apart. Points of the plane are complex numbers
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array
+from robotctl.arrays import Array, as_complex, as_xy
 from robotctl.perception.colour import thin_out
-from robotctl.perception.topview import PLANE_Z_M, TopView, View
+from robotctl.perception.topview import TopView, View
 
 OUTLINE_POINTS = 48
 COLOUR_POINTS = 80
 USUAL_HEIGHT_M = 0.022
+LOW_TOP_M = 0.018
+"""Thin limbs make an outline look lower than the object is, so a top is taken to be at least this high."""
 HEIGHTS_M = np.arange(0.002, 0.031, 0.004)
-
-
-def as_complex(xy: Array) -> Array:
-    return xy[..., 0] + 1j * xy[..., 1]
-
-
-def as_xy(points: Array) -> Array:
-    return np.ascontiguousarray(points, np.complex128).view(np.float64).reshape(*np.shape(points), 2)
 
 
 class Template:
@@ -31,8 +25,6 @@ class Template:
 
     def __init__(self, top: TopView, view: View, mask: Array, height_m: float | None = None) -> None:
         self._top = top
-        eye = top.calibration.camera.eye_table
-        self._eye, self._eye_z_m = complex(*eye[:2]), float(eye[2])
         cells = cv2.findNonZero(mask).reshape(-1, 2)
         middle_plane = top.to_plane(cells.mean(0))
         self.lean = top.lean(middle_plane)
@@ -43,8 +35,8 @@ class Template:
 
         # The ground under the object is where it could stand to its full height inside the outline.
         seen = as_complex(top.to_plane(cells))
-        ground = self.locate(seen, 0.0)
-        fits = top.sample(self.distance, as_xy(self.appear(ground, HEIGHTS_M[:, None]))) < 0.3 * top.cell_m
+        ground = top.locate(seen, 0.0)
+        fits = top.sample(self.distance, as_xy(top.appear(ground, HEIGHTS_M[:, None]))) < 0.3 * top.cell_m
         fits = np.logical_and.accumulate(fits)
         self.height_m = USUAL_HEIGHT_M if height_m is None else height_m
         roomy = max(1, int((fits.mean(1) > 0.35).sum()))
@@ -54,16 +46,16 @@ class Template:
         footprint = np.zeros_like(mask)
         footprint[cells[standing, 1], cells[standing, 0]] = 255
         contours = cv2.findContours(footprint, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
-        self._contours = [self.locate(as_complex(top.to_plane(ring[:, 0])), 0.0) for ring in contours]
+        self._contours = [top.locate(as_complex(top.to_plane(ring[:, 0])), 0.0) for ring in contours]
 
         self._outline = thin_out(np.concatenate(self._contours), OUTLINE_POINTS)
         ends_m = np.array([[0.0], [self._level_m]])
-        foot, head = top.sample(self.distance, as_xy(self.appear(self._outline, ends_m)))
+        foot, head = top.sample(self.distance, as_xy(top.appear(self._outline, ends_m)))
         self.outline_offset_m = np.maximum(foot, head)
         # Where the top edge set the footprint's edge, a taller object must have a smaller footprint.
         self._retreat = np.clip(0.5 + (head - foot) / (1.2 * self._level_m), 0, 1) * complex(*self.lean)
 
-        lid = self.appear(ground[standing], self._level_m)
+        lid = top.appear(ground[standing], self._level_m)
         usable = top.sample(self.distance, as_xy(lid)) < -top.cell_m
         usable &= top.sample(view.hidden, as_xy(lid)) == 0
         self._lid = thin_out(lid[usable] if usable.any() else lid, COLOUR_POINTS)
@@ -71,14 +63,6 @@ class Template:
         self.palette = thin_out(
             view.colour[(mask & ~view.hidden if self.hidden_share < 1 else mask) > 0], COLOUR_POINTS
         )
-
-    def appear(self, points_table: Array, z_m: Array | float) -> Array:
-        """Where points at a height appear in the plane."""
-        return self._eye + (points_table - self._eye) * ((self._eye_z_m - PLANE_Z_M) / (self._eye_z_m - z_m))
-
-    def locate(self, points_plane: Array, z_m: Array | float) -> Array:
-        """Where points seen in the plane really are, if they are at a height."""
-        return self._eye + (points_plane - self._eye) * ((self._eye_z_m - z_m) / (self._eye_z_m - PLANE_Z_M))
 
     def carry(self, points_table: Array, poses: Array) -> Array:
         """Move points (M,) with the object, giving (..., M)."""
@@ -96,24 +80,33 @@ class Template:
         """Where the footprint's edge appears at the foot and at the top, (2, ..., M)."""
         height_m = poses[..., 3:]
         edge = self.carry(self._outline - self._retreat * (height_m - self._level_m), poses)
-        return np.stack([self.appear(edge, 0.0), self.appear(edge, height_m)])
+        return np.stack([self._top.appear(edge, 0.0), self._top.appear(edge, height_m)])
 
     def colours_at(self, poses: Array) -> Array:
         """Where each of `colours` appears, (..., M)."""
-        return self.appear(self.carry(self.locate(self._lid, poses[..., 3:]), poses), poses[..., 3:])
+        return self._top.appear(self.carry(self._top.locate(self._lid, poses[..., 3:]), poses), poses[..., 3:])
 
     def excess_m(self, points_plane: Array, poses: Array) -> Array:
         """How far points (M,) lie outside the object, at least, (..., M)."""
         half_m, back = poses[..., 3:] / 2, np.exp(-1j * poses[..., 2:3])
-        shifted = self.locate(points_plane, half_m) - self.pivot - as_complex(poses)[..., None]
-        distance_m = self._top.sample(self.distance, as_xy(self.appear(shifted * back + self.pivot, half_m)))
+        shifted = self._top.locate(points_plane, half_m) - self.pivot - as_complex(poses)[..., None]
+        distance_m = self._top.sample(self.distance, as_xy(self._top.appear(shifted * back + self.pivot, half_m)))
         # This compares outlines as if they were flat, so it allows for the smear that does not turn.
         return np.maximum(distance_m - np.abs(1 - back) * half_m * abs(complex(*self.lean)) - 0.001, 0)
+
+    def point_at(self, point_plane: Array, pose: Array) -> Array:
+        """Where a point of the top, as this template saw it, appears at a pose."""
+        # A point can be no higher than its distance from the outline's near edge allows.
+        heights_m = np.arange(0.002, max(pose[3], LOW_TOP_M), 0.001)
+        below = point_plane - heights_m[:, None] * self.lean
+        height_m = heights_m[max(np.logical_and.accumulate(self._top.sample(self.distance, below) < 0).sum() - 1, 0)]
+        moved_table = self.carry(self._top.locate(as_complex(point_plane), height_m), pose)
+        return as_xy(self._top.appear(moved_table, height_m))[0]
 
     def draw(self, pose: Array) -> Array:
         """The object's mask at a pose."""
         mask = np.zeros(self._top.shape, np.uint8)
         for z_m in np.linspace(0, self._level_m, 4):
-            rings = [as_xy(self.appear(self.carry(ring, pose), z_m)) for ring in self._contours]
+            rings = [as_xy(self._top.appear(self.carry(ring, pose), z_m)) for ring in self._contours]
             cv2.fillPoly(mask, [self._top.to_cells(ring).round().astype(np.int32) for ring in rings], (255,))
         return mask

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array
+from robotctl.arrays import Array, as_complex, as_xy
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.colour import flatten_shading
 from robotctl.perception.grain import Grain
@@ -42,6 +42,8 @@ class View:
 class TopView:
     def __init__(self, calibration: Calibration, cell_m: float) -> None:
         self.calibration, self.cell_m = calibration, cell_m
+        eye = calibration.camera.eye_table
+        self._eye, self._eye_z_m = complex(*eye[:2]), float(eye[2])
         self.origin_plane, high = calibration.workspace.bounds(MARGIN_M)
         columns, rows = np.round((high - self.origin_plane) / cell_m).astype(int) + 1
         self.shape = (int(rows), int(columns))
@@ -85,8 +87,20 @@ class TopView:
 
     def lean(self, points_plane: Array) -> Array:
         """How far, and which way, a point here appears to shift for each metre that it rises."""
-        eye = self.calibration.camera.eye_table
-        return (points_plane - eye[:2]) / (eye[2] - PLANE_Z_M)
+        return as_xy(self.lean_of(as_complex(points_plane)))
+
+    # These three take points as complex numbers, x + iy.
+
+    def lean_of(self, points_plane: Array) -> Array:
+        return (points_plane - self._eye) / (self._eye_z_m - PLANE_Z_M)
+
+    def appear(self, points_table: Array, z_m: Array | float) -> Array:
+        """Where points at a height appear in the plane."""
+        return self._eye + (points_table - self._eye) * ((self._eye_z_m - PLANE_Z_M) / (self._eye_z_m - z_m))
+
+    def locate(self, points_plane: Array, z_m: Array | float) -> Array:
+        """Where points seen in the plane really are, if they are at a height."""
+        return self._eye + (points_plane - self._eye) * ((self._eye_z_m - z_m) / (self._eye_z_m - PLANE_Z_M))
 
     def sample(self, field: Array, points_plane: Array) -> Array:
         """Interpolate a top-view image at points (..., 2). Past its edge, the edge's values go on."""
