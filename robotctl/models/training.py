@@ -21,18 +21,22 @@ from robotctl.errors import DataError, ModelError, check_choice, check_range, ch
 from robotctl.files import claim, publish
 from robotctl.models.checkpoint import load_model, read_header, save_model
 from robotctl.models.examples import HELD_OUT_EVERY, Extraction, batches, pools
-from robotctl.models.loss import error_mm, training_loss
+from robotctl.models.loss import error_mm, run_error_mm, run_loss, training_loss
 from robotctl.models.predictor import pick_device
-from robotctl.models.rigid import RigidPredictor
+from robotctl.models.rigid import RigidConfig, RigidPredictor
+from robotctl.models.runs import STEPS, Runs
 from robotctl.parallel import run_jobs, worker_count
 from robotctl.progress import progress
 
-BATCH = 512
+BATCH, RUN_BATCH = 512, 96
+RUNS_FROM_SHARE = 0.6
+"""The share of the fitting time after which the model also trains on its own predictions, over several pushes."""
+ERROR_CORRELATION = 0.4
 LEARNING_RATE = 2e-3
 WEIGHT_DECAY = 0.2
 TRACKING_SHARE = 0.7
 """The most of the time budget that goes to tracking objects through the episodes."""
-VALIDATION_ROWS = 40_000
+VALIDATION_BYTES = 10_000_000
 SAVE_PERIOD_S = 5.0
 
 
@@ -42,12 +46,24 @@ class TrainingResult:
     """On held-out episodes, the mean error in where a push takes an object's pixels, in millimetres."""
     static_loss: float
     """The same for the guess that nothing moves."""
+    run_loss: float
+    """The error after four pushes in a row, each predicted from the prediction before."""
     episodes: int
     """How many were used. Fewer than the data holds if time ran short."""
     episodes_available: int
     steps: int
     minutes: float
     resumed: bool
+
+
+@dataclass(frozen=True)
+class _Errors:
+    push_mm: float
+    run_mm: float
+
+    @property
+    def total_mm(self) -> float:
+        return self.push_mm + self.run_mm / STEPS
 
 
 @dataclass
@@ -87,7 +103,10 @@ def train(
     source = out if out.exists() else init
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        model = RigidPredictor().to(target) if source is None else load_model(source, device)
+        model = (
+            load_model(source, device) if source else RigidPredictor(RigidConfig(error_correlation=ERROR_CORRELATION))
+        )
+        model.to(target)
     provenance = {
         "robotctl": version("robotctl"),
         "torch": torch.__version__,
@@ -103,8 +122,8 @@ def train(
         state = _restore(saved, optimiser, model) if resumed else _Progress()
         started_s -= state.spent_s
         files, episodes = _extract(shards, work, started_s + TRACKING_SHARE * budget_s, workers, show_progress)
-        validation = next(pools(files, "validation", VALIDATION_ROWS), None)
-        if validation is None or next(pools(files, "training", 1), None) is None:
+        validation = next(pools(files, "validation pushes", VALIDATION_BYTES), None)
+        if validation is None or next(pools(files, "training pushes", 1), None) is None:
             shutil.rmtree(work)
             raise DataError(
                 f"Too few pushes touch an object to train on, with 1 episode in {HELD_OUT_EVERY} held out. "
@@ -112,16 +131,27 @@ def train(
             )
         validation = validation.to(target).float()
         static_loss = error_mm(None, validation)
+        held_runs = next(pools(files, "validation runs", VALIDATION_BYTES), None)
+        has_runs = held_runs is not None and next(pools(files, "training runs", 1), None) is not None
+
+        def validate(model: RigidPredictor) -> _Errors:
+            runs_mm = 0.0 if held_runs is None else run_error_mm(model, Runs.unpack(held_runs.to(target)))
+            return _Errors(error_mm(model, validation), runs_mm)
+
         # The model on disk is replaced only by one that validates better.
-        best_loss = error_mm(load_model(out, device), validation) if out.exists() else math.inf
+        best = validate(load_model(out, device)) if out.exists() else _Errors(math.inf, math.inf)
         if state.fitting_since_s is None:
             state.fitting_since_s = time.time() - started_s
         rng = np.random.default_rng([seed, state.steps])
-        stream, noise = batches(files, BATCH, rng, target), torch.Generator(target).manual_seed(seed + state.steps)
+        stream = batches(files, "pushes", BATCH, rng, target)
+        runs = batches(files, "runs", RUN_BATCH, rng, target)
+        noise = torch.Generator(target).manual_seed(seed + state.steps)
 
         def result() -> TrainingResult:
             available = sum(len(shard.header.episodes) for shard in shards)
-            return TrainingResult(best_loss, static_loss, episodes, available, state.steps, state.spent_s / 60, resumed)
+            return TrainingResult(
+                best.push_mm, static_loss, best.run_mm, episodes, available, state.steps, state.spent_s / 60, resumed
+            )
 
         with progress("Training", budget_s, show_progress) as advance:
             advance(state.spent_s)
@@ -132,18 +162,21 @@ def train(
                     optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((state.steps + 1) / 100, max(1 - share, 0.01))
                     optimiser.zero_grad()
                     training_loss(model, batch, noise).backward()
+                    if has_runs and share > RUNS_FROM_SHARE:
+                        run_loss(model, Runs.unpack(next(runs))).backward()
+                    torch.nn.utils.clip_grad_norm_(model.parameters(), 2.0, foreach=True)
                     optimiser.step()
                     state.steps += 1
                     if time.time() > until_s:
                         break
-                loss, before_s = error_mm(model, validation), state.spent_s
+                errors, before_s = validate(model), state.spent_s
                 state.spent_s = time.time() - started_s
                 _store(saved, optimiser, model, state)
-                if loss < best_loss:
-                    best_loss = loss
+                if errors.total_mm < best.total_mm:
+                    best = errors
                     date = datetime.now(UTC).date().isoformat()
                     save_model(out, model, provenance | asdict(result()) | {"date": date})
-                advance(state.spent_s - before_s, f"validation {loss:.2f} mm, nothing moves {static_loss:.2f} mm")
+                advance(state.spent_s - before_s, f"validation {errors.push_mm:.2f} mm, static {static_loss:.2f} mm")
                 if state.spent_s >= budget_s:
                     break
         shutil.rmtree(work)

@@ -49,14 +49,24 @@ class Body:
         """The prism's turn when the relief was made, for as long as that prism explains the object."""
         self._set_mask(mask, view)
 
-    def study(self, view: View) -> Relief:
-        """Measure its motion closely from now on. `view` is the one that it was last seen in."""
-        if self.relief is None:
-            self.relief, self._prism_turn_rad = Relief(self._top, view, self.mask), float(self.pose[2])
-        return self.relief
+    @property
+    def is_in_plain_view(self) -> bool:
+        return not self.lost and self.hidden_share < 0.45
+
+    @property
+    def turn_seen(self) -> bool:
+        return self.fit is None or self.fit.turn_seen
+
+    @property
+    def slip_m(self) -> float:
+        """How far its points may have gone in the latest frame besides `motion`, by tumbling."""
+        surprise = self.relief.surprise if self.relief and self.fit else 0.0
+        return 3 * self.template.radius_m * min(max(self.upset - 0.1, 3 * surprise - 0.15, 0), 0.4)
 
     def mark(self, view: View, point_plane: Array) -> Mark:
-        self.marks.append(Mark(self, self.study(view), point_plane))
+        if self.relief is None:
+            self.relief, self._prism_turn_rad = Relief(self._top, view, self.mask), float(self.pose[2])
+        self.marks.append(Mark(self, self.relief, point_plane))
         return self.marks[-1]
 
     def reshape(self, mask: Array, drawn: Array, view: View) -> None:

@@ -1,6 +1,7 @@
 """An object's solid shape and its exact motion, worked out from how it looks as it turns."""
 
 import math
+from collections import deque
 
 import numpy as np
 
@@ -31,6 +32,9 @@ class Relief:
         self._keyframes = [Keyframe(top, self._sketch, self.placing)]
         self._outdated: set[Keyframe] = set()
         self.alignment: Alignment | None = None
+        self._misfits = deque([0.03] * 2, maxlen=16)
+        self.surprise = 0.0
+        """By how much the latest view matched worse than is usual for this object and camera."""
 
     @property
     def is_flat(self) -> bool:
@@ -63,6 +67,8 @@ class Relief:
             other = key.align(sketch, starts([drift], _FAR_TURNS_RAD), so_far.turn_rad, 2.0)
             found = other if other.cost < 0.8 * found.cost else found
         self.placing, self.alignment, self._sketch = found.placing.after(key.placing), found, sketch
+        self.surprise = found.misfit - float(np.median(self._misfits))
+        self._misfits.append(found.misfit)
         self._remember(key, found)
         step = self.placing.after(before.inverse())
         shift = step(self._top.locate(centre, PLANE_Z_M)) - centre

@@ -16,6 +16,7 @@ from robotctl.perception.images import differs, distance_to, grow
 from robotctl.perception.landing import LandingMap
 from robotctl.perception.mark import Mark
 from robotctl.perception.registration import Registration
+from robotctl.perception.relief import Relief
 from robotctl.perception.segmentation import MIN_CELLS, find_objects, pieces
 from robotctl.perception.topview import top_view
 from robotctl.robot.messages import Observation
@@ -23,6 +24,7 @@ from robotctl.robot.rig import is_lowered
 
 MAX_BODIES = 32
 RENEW_MISFIT_M = 0.003
+SOLID_MISMATCH = 0.03
 CLAIMS, CLAIM_REACH_M = 64, 0.03
 CLICK_SLACK_M = 0.003
 # Motions to try: shares of the tool's move along it and across it, and turns.
@@ -33,7 +35,7 @@ class Scene:
     """The history that predictors and controllers work from. It reads frames and tool positions only."""
 
     def __init__(self, calibration: Calibration, observation: Observation, thorough: bool = False) -> None:
-        """`thorough` measures the motion of every body as closely as that of a marked one."""
+        """`thorough` measures the motion of every body that is no prism as closely as a marked one's."""
         self.calibration, self.top, self._thorough = calibration, top_view(calibration), thorough
         self.observations = deque([observation], maxlen=4)
         self.view = self.top.see(observation)
@@ -99,15 +101,16 @@ class Scene:
             moved = cv2.countNonZero(changed & body.mask) > 3
             moved = moved or (body.hidden_share > 0.3 and self.top.sample(body.distance, path).min() < 0.012)
             if moved or (unsure and cv2.countNonZero(uncovered & grow(body.mask, 2))) or body.lost:
-                if self._thorough:
-                    body.study(before)
                 registration = registration or Registration(self.top, view)
                 self._follow(body, registration, path[-1] - path[0], (expected or {}).get(body))
                 stirred.append(body)
             else:
                 body.hidden_share = cv2.countNonZero(body.mask & view.hidden) / cv2.countNonZero(body.mask)
+        earlier = {body: (body.mask, body.template) for body in stirred}
         self._share_out(stirred, registration)
-        for body in stirred:
+        for body, (mask, template) in earlier.items():
+            if self._thorough and not body.relief and (body.mismatch > SOLID_MISMATCH or body.template is not template):
+                body.relief = Relief(self.top, before, mask)
             body.measure(view, (expected or {}).get(body))
 
     def _follow(self, body: Body, registration: Registration, push: Array, guess: Array | None) -> None:
