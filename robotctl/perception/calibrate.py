@@ -12,16 +12,13 @@ from robotctl.arrays import Array, norm
 from robotctl.errors import BusyError, CalibrationError, CameraError, CommandError, LinkError, explain
 from robotctl.perception.background import Background
 from robotctl.perception.calibration import Calibration, tool_mask
-from robotctl.perception.camera import Camera
 from robotctl.perception.images import encode_png, grow
-from robotctl.perception.tooltip import find_tip
+from robotctl.perception.sighting import find_camera
 from robotctl.progress import progress
 from robotctl.robot.messages import Move, Observation, Outcome, Travel
 from robotctl.robot.rig import Rig, RigSource, load_rig, transport_for
 from robotctl.robot.robot import Robot, capabilities_of, connect
 
-MAX_ERROR_SHARE = 0.008
-"""The largest fit error that is accepted, as a share of the image width."""
 PATIENCE_S = 60.0
 """How long a run waits for a lost camera or link."""
 MAX_SETBACKS = 5
@@ -168,17 +165,8 @@ def _fit(rig: Rig, shots: list[Observation]) -> Calibration:
     speck = np.ones((2, 2), np.uint8)
     silhouettes = [background.foreground(frame, background.gain(frame)) for frame in frames]
     silhouettes = [mask & grow(cv2.erode(mask, speck), 1) for mask in silhouettes]
-    found = {shot: tip for shot, mask in enumerate(silhouettes) if (tip := find_tip(mask)) is not None}
-    ends_table = tips_table[list(found)] + (0, 0, rig.tool.radius_m)
-    seen_px = np.reshape(list(found.values()), (-1, 2))
     height, width = background.image.shape[:2]
-    camera, kept = Camera.fit(ends_table, seen_px, width, height)
-    error_px = float(np.sqrt(np.mean(norm(camera.project(ends_table) - seen_px)[kept] ** 2)))
-    if error_px > MAX_ERROR_SHARE * width or kept.sum() < len(shots) / 4 or camera.eye_table[2] < 0.15:
-        raise CalibrationError(
-            f"The fit is poor: {error_px:.1f} px, on {kept.sum()} of {len(shots)} frames. Clear the table, "
-            "keep the camera and the light still, and check that the camera looks down on all of the workspace."
-        )
+    camera, error_px, seen_px = find_camera(silhouettes, tips_table, rig.tool.radius_m)
 
     low, high = rig.workspace.bounds(0.02)
     flat_px = camera.project(np.array([[*low, 0], [high[0], low[1], 0], [*high, 0], [low[0], high[1], 0]]))
@@ -195,7 +183,7 @@ def _fit(rig: Rig, shots: list[Observation]) -> Calibration:
         shadow=background.shadow,
         park_table=tuple(tips_table[park, :2].clip(*rig.workspace.reach)),
         tips_table=tuple(map(tuple, tips_table)),
-        seen_px=tuple(map(tuple, seen_px[kept])),
+        seen_px=tuple(map(tuple, seen_px)),
         arm_pngs=tuple(
             encode_png(grow(mask & ~tool_mask(camera, rig.tool, tip, margin_px=2.5), round(width / 85)))
             for mask, tip in zip(silhouettes, tips_table, strict=True)

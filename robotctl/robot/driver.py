@@ -29,7 +29,8 @@ class Capabilities:
 class Driver(ABC):
     """Follows setpoints and takes pictures. Paths, limits and guards are the `Robot`'s job.
 
-    The constructor must not move the arm. Only `capture` may overlap other calls. Any call may raise `ArmFault`.
+    The constructor must not move the arm. Only `capture` and `latest` may overlap other calls.
+    Any call may raise `ArmFault`.
     """
 
     capabilities: ClassVar[Capabilities] = Capabilities()
@@ -65,6 +66,10 @@ class Driver(ABC):
     @abstractmethod
     def capture(self) -> tuple[Array, float]:
         """An RGB frame exposed after this call began, and its time on the clock."""
+
+    def latest(self) -> tuple[Array, float]:
+        """The newest frame and its time, for viewers. A camera that streams can give that without waiting."""
+        return self.capture()
 
     def check(self) -> None:  # noqa: B027
         """Raise `ArmFault` or `CameraError` if something is wrong. Called often, moving or not, so it must be quick."""

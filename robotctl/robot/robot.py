@@ -3,9 +3,11 @@
 import atexit
 import math
 import threading
+from collections.abc import Callable
 from types import TracebackType
 from typing import Self
 
+from robotctl.arrays import Array
 from robotctl.errors import CameraError, CommandError, check_seed
 from robotctl.plugins import load_plugin
 from robotctl.robot.bringup import why_not_brought_up
@@ -36,7 +38,10 @@ class Robot:
         """Why this arm takes nothing but jogs, if it has not been brought up."""
         self.driver = self._driver = driver
         self.supervisor = Supervisor(driver)
-        self._camera = threading.Lock()
+        # A slow camera must hold up neither setpoints nor a stop, so it has locks of its own.
+        self._camera = threading.RLock()
+        self._stream = self._camera if type(driver).latest is Driver.latest else threading.RLock()
+        self._streamed_s = -math.inf
         self._newest: Observation | None = None
         self._newest_until_s = -math.inf
         self._observing = False
@@ -102,9 +107,9 @@ class Robot:
             self.wait(math.inf if settled else STREAM_PERIOD_S)
             if settled:
                 self.supervisor.settle()
-            since_s = self.clock.now() if settled else -math.inf
             with self._camera:
-                return self._capture(since_s)
+                frame, self._streamed_s = self._frame_after(self.clock.now()) if settled else self._next_frame()
+                return self._keep(self.supervisor.describe(frame, self._streamed_s))
         finally:
             self._observing = False
 
@@ -114,10 +119,11 @@ class Robot:
         # On virtual time a picture takes time of its own, so a loop that takes pictures is left to take them all.
         if newest is not None and self._observing and not self.clock.runs_alone:
             return newest
-        with self._camera:
-            if self._newest is not None and self.clock.now() <= self._newest_until_s:
-                return self.supervisor.describe(self._newest.frame, self._newest.frame_time_s, self._newest.arm)
-            return self._capture(-math.inf, watching=True)
+        with self._stream:
+            newest = self._newest
+            if newest is not None and self.clock.now() <= self._newest_until_s:
+                return self.supervisor.describe(newest.frame, newest.frame_time_s, newest.arm)
+            return self._keep(self.supervisor.describe(*self._take(self._driver.latest), newest and newest.arm))
 
     def new_scene(self, seed: int, kind: SceneKind = "test") -> None:
         """Simulated robots only: send the arm home and lay out objects."""
@@ -129,7 +135,7 @@ class Robot:
     def close(self) -> None:
         atexit.unregister(self.close)
         if self.supervisor.close():
-            with self._camera:
+            with self._camera, self._stream:
                 self._driver.close()
 
     def __enter__(self) -> Self:
@@ -140,22 +146,25 @@ class Robot:
     ) -> None:
         self.close()
 
-    def _capture(self, since_s: float, watching: bool = False) -> Observation:
-        """A slow camera must hold up neither setpoints nor a stop, so this has a lock of its own."""
+    def _take(self, camera: Callable[[], tuple[Array, float]]) -> tuple[Array, float]:
         self.supervisor.check_open()
         with self.supervisor.heeding():
-            for _ in range(CAPTURE_ATTEMPTS):
-                frame, frame_time_s = self._driver.capture()
-                if frame_time_s >= since_s:
-                    break
-            else:
-                raise CameraError("The camera gives only frames from before the arm came to rest; reconnect it.")
-        if watching:
-            seen = self.supervisor.describe(frame, frame_time_s, self._newest and self._newest.arm)
-        else:
-            seen = self.supervisor.describe(frame, frame_time_s)
+            return camera()
+
+    def _frame_after(self, since_s: float) -> tuple[Array, float]:
+        for _ in range(CAPTURE_ATTEMPTS):
+            if (shot := self._take(self._driver.capture))[1] >= since_s:
+                return shot
+        raise CameraError("The camera gives only frames from before the arm came to rest; reconnect it.")
+
+    def _next_frame(self) -> tuple[Array, float]:
+        shot = self._take(self._driver.latest)
+        is_repeat = self.clock.runs_alone and shot[1] <= self._streamed_s
+        return self._take(self._driver.capture) if is_repeat else shot
+
+    def _keep(self, seen: Observation) -> Observation:
         self._newest = seen
-        self._newest_until_s = frame_time_s + STREAM_PERIOD_S if self.clock.runs_alone else self.clock.now()
+        self._newest_until_s = seen.arm_time_s + (STREAM_PERIOD_S / 2 if self.clock.runs_alone else 0.0)
         return seen
 
 

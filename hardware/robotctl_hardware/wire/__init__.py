@@ -1,0 +1,1 @@
+"""Robots over ZeroMQ. docs/protocol.md describes the messages."""
