@@ -1,0 +1,1 @@
+"""Bringing a real arm up, and checking that a rig is fit to run."""
