@@ -4,11 +4,16 @@ The token is the first part of every path, so relative links carry it and no coo
 between all ports of a host.
 """
 
+import html
 import ipaddress
+import os
 import secrets
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import sys
+import tempfile
+import webbrowser
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,6 +107,20 @@ async def serve_guarded(app: web.Application, address: Address | None = None) ->
         yield f"{'https' if tls else 'http'}://{host}:{runner.addresses[0][1]}/{token}/"
     finally:
         await runner.cleanup()
+
+
+@contextmanager
+def shown_in_browser(url: str, folder: Path) -> Iterator[None]:
+    """Open a URL, if there is a screen, through a private file in `folder`: all users can read a command line."""
+    if not (sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        yield
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile("w", prefix="open-", suffix=".html", dir=folder) as page:
+        page.write(f'<!doctype html><meta http-equiv="refresh" content="0; url={html.escape(url)}">')
+        page.flush()
+        webbrowser.open(Path(page.name).resolve().as_uri())
+        yield
 
 
 def _check(request: web.Request, address: Address, token: str) -> None:

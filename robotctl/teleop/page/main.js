@@ -1,0 +1,114 @@
+// The header, the buttons, and the start.
+
+import "./input.js";
+import "./overlay.js";
+import { capitalised } from "./figures.js";
+import { counted, refreshLibrary } from "./library.js";
+import { connect, send } from "./link.js";
+import { onFrame } from "./picture.js";
+import { isEmpty, remember } from "./sketch.js";
+import { $, dismiss, inControl, isDoing, mayEdit, mayMove, onChange, say, state, tell, update } from "./state.js";
+
+const HINTS = {
+  move: "Drag from an object to its goal, or click twice. A second arrow on it sets its turn. Or aim with the arrow keys, and press Enter.",
+  keep: "Click an object that the arm must leave alone. Drag any mark to change it; Delete removes the selected one.",
+  jog: "Hold the arrow keys, with Shift for small steps, or drag the white ring under the tool. It moves only while you hold.",
+  hand: "Drag a simulated object to another place. This works during a push too.",
+};
+const all = (selector) => document.querySelectorAll(selector);
+
+function activity() {
+  const { status, arm, progress } = state;
+  if (!state.linked) return [state.setup ? "No link" : "Connecting", "bad"];
+  if (arm.fault) return ["Fault", "bad"];
+  if (arm.resting) return ["Motors cooling", "warn"];
+  if (status.paused) return [progress?.waiting ? "Paused" : "Pausing", "warn"];
+  return status.activity === "idle" ? ["Ready", "good"] : [capitalised(status.activity), "busy"];
+}
+
+function badge() {
+  const { replay, status, collection } = state;
+  if (replay) return [`Replay, not live: ${replay.title}`, "warn"];
+  if (isDoing("collecting")) return [`Collecting: ${collection?.done ?? 0} of ${collection?.total ?? "…"}. This goes on when the tab is closed.`, "busy"];
+  return status.recording ? [`Recording: ${counted(state.recorded, "action")}`, "bad"] : [""];
+}
+
+function hint() {
+  if (state.linked && !inControl()) return "This tab watches, and can stop the arm. Take control to drive it.";
+  if (!isDoing("pushing")) return HINTS[state.mode];
+  return `The arm looks and plans again after each action. ${state.setup.editable ? "Drag the object away, and watch it recover." : ""}`;
+}
+
+function showStatus() {
+  const { setup, arm, status, collection, mode } = state;
+  say("robot", setup?.robot ?? "");
+  say("activity", ...activity());
+  say("control", { yours: "In control", taken: "Watching: another tab has control", free: "Watching" }[state.control] ?? "", inControl() ? "good" : "warn");
+  say("badge", ...badge());
+  say("hint", hint());
+  say("fault-cause", arm.fault ?? "");
+  say("unready", arm.unready ?? "");
+  say("height", state.tool?.lowered ? "Lowered" : "Lifted");
+  say("hop", state.tool?.lowered ? "Lift" : "Lower");
+  say("record", status.recording ? "End recording" : "Record");
+  $("record").ariaPressed = Boolean(status.recording);
+  const shown = {
+    control: state.linked, take_control: state.linked && !inControl(), badge: badge()[0], fault: arm.fault, unready: arm.unready,
+    new_scene: setup?.simulated, "goal-section": mode !== "jog", "jog-section": mode === "jog", "run-section": collection,
+  };
+  for (const [id, isShown] of Object.entries(shown)) $(id).hidden = !isShown;
+  for (const button of all(".modes button")) {
+    button.ariaPressed = button.dataset.mode === mode;
+    button.hidden = button.dataset.mode === "hand" && !setup?.editable;
+    button.disabled = !mayEdit();
+  }
+  if (!collection) return;
+  Object.assign($("run-bar"), { max: collection.total, value: collection.done });
+  say("run-count", `${collection.done} of ${collection.total}`);
+  say("run-folder", `${counted(collection.frames, "frame")} added to ${collection.folder}`);
+}
+
+function enableButtons() {
+  const { status, plan, draft, sketch } = state, idle = isDoing("idle"), free = mayMove() && idle;
+  const canPush = (free && plan && !draft) || (mayMove() && status.paused);
+  const enabled = {
+    go: canPush, step: canPush, pause: inControl() && isDoing("pushing") && !status.paused,
+    reset: inControl() && idle, save_goal: inControl() && sketch.moves.length && !state.refusal,
+    hop: free, park: free, new_scene: free, collect: free, capture: mayEdit() && idle && !state.stale,
+    record: status.recording ? inControl() : free,
+  };
+  for (const [id, isEnabled] of Object.entries(enabled)) $(id).disabled = !isEnabled;
+}
+
+function onTopics({ notice, library, ...topics }) {
+  if (notice) tell(notice);
+  if (library !== undefined) refreshLibrary();
+  if (topics.sketch) {
+    if (inControl() && !isEmpty(state.sketch)) remember();
+    topics.selected = null;
+  }
+  update(topics);
+}
+
+for (const id of ["go", "pause", "step", "reset", "park", "new_scene", "save_goal", "capture", "take_control"]) {
+  $(id).onclick = () => (dismiss(), send(id));
+}
+$("hop").onclick = () => send(state.tool.lowered ? "lift" : "lower");
+$("record").onclick = () => send(state.status.recording ? "end_recording" : "record");
+$("collect").onclick = () => $("episodes").reportValidity() && send("collect", { episodes: $("episodes").valueAsNumber });
+$("dismiss").onclick = dismiss;
+for (const button of all(".modes button")) button.onclick = () => update({ mode: button.dataset.mode, cursor: null });
+for (const button of all("nav button")) {
+  button.onclick = () => {
+    for (const other of all("nav button")) {
+      other.ariaPressed = other === button;
+      $(`panel-${other.dataset.panel}`).hidden = other !== button;
+    }
+    refreshLibrary();
+  };
+}
+
+onChange(showStatus);
+onChange(enableButtons);
+connect(onTopics, onFrame);
+update();

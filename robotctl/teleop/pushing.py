@@ -1,0 +1,75 @@
+"""A push that a person watches, pauses and steps through."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from robotctl.control.goals import Goal
+from robotctl.control.loop import Glimpse, PushResult, push
+from robotctl.teleop import drawing
+from robotctl.teleop.bench import Job
+
+HEED_PERIOD_S = 0.1
+"""How often a paused push looks for a stop or a fault that did not come through this console."""
+
+
+@dataclass
+class Push(Job):
+    goal: Goal
+    allowance: float = math.inf
+    """How many more commands may be sent before pausing."""
+    result: PushResult | None = None
+    activity = "pushing"
+    _held: bool = False
+    _disturbed: bool = False
+    _distances_mm: list[float] = field(default_factory=list)
+
+    def allow(self, commands: float) -> None:
+        with self.changed:
+            self.allowance = commands
+            self.changed.notify_all()
+
+    def hold(self, held: bool) -> None:
+        """Wait while a hand is in the scene, and look again afterwards."""
+        with self.changed:
+            self._held, self._disturbed = held, True
+            self.changed.notify_all()
+
+    def run(self) -> None:
+        bench = self.bench
+        self.result = result = push(
+            bench.robot,
+            self.goal,
+            calibration=bench.calibration,
+            model=bench.model,
+            seed=bench.seed,
+            on_step=self._on_step,
+        )
+        self._distances_mm.append(round(1000 * result.error_m, 1))
+        self._show(ending=result.ending, actions=result.actions)
+        bench.library.keep_push(self.goal, result, self._distances_mm)
+        bench.board.shelved()
+
+    def _on_step(self, glimpse: Glimpse) -> bool:
+        """Return False to let the command go, and True to have the loop look again."""
+        robot = self.bench.robot
+        plan = drawing.plan(glimpse.scene, glimpse.objective, glimpse.decision, glimpse.replan_s)
+        self.bench.board.post("plan", plan)
+        with self.changed:
+            waits = self._held or self._disturbed or self.allowance < 1
+            self._disturbed = False
+            if not (waits or self.cancelled):
+                self.allowance -= 1
+                self._distances_mm.append(plan["distance_mm"])
+                self._show()
+                return False
+            self._show(plan["distance_mm"])
+            while (self._held or self.allowance < 1) and not self.cancelled and robot.fault is None:
+                self.changed.wait(HEED_PERIOD_S)
+        if self.cancelled or robot.fault is not None:
+            robot.stop()
+        return True
+
+    def _show(self, *pending_mm: float, **ending: Any) -> None:
+        progress = {"distances_mm": [*self._distances_mm, *pending_mm], "waiting": bool(pending_mm), **ending}
+        self.bench.board.post("progress", progress)
