@@ -35,7 +35,7 @@ ARMS = {
 def arm_urdf(name: str, tool: Tool, solid: bool) -> Path:
     """The arm with its rod. Only the rod has a collision shape, unless `solid`."""
     if name == "so101":
-        key = repr((so101.JOINTS, so101.LINKS, so101.FINGERS, tool.length_m)).encode()
+        key = repr((so101.JOINTS, so101.MASSES, so101.BOXES_MM, so101.FINGERS_MM, tool.length_m)).encode()
         folder = cached_folder(key, lambda draft: _save(draft, ET.fromstring(so101.write_so101(draft, tool))))
     else:
         key = repr((ARMS[name], tool.radius_m, tool.length_m, DATA)).encode()

@@ -19,8 +19,15 @@ from robotctl_sim.world import TICK_S, World
 
 SO101_DEFAULTS: dict[str, dict[str, Any]] = {
     "workspace": {"x_m": [-0.09, 0.09], "y_m": [-0.09, 0.09], "rim_reach_m": 0.025, "rim_slope_deg": 25},
-    "tool": {"radius_m": 0.009, "length_m": 0.1044, "push_height_m": 0.008, "travel_height_m": 0.05},
-    "limits": {"push_speed_m_s": 0.07, "travel_speed_m_s": 0.07, "landing_speed_m_s": 0.05},
+    "tool": {"radius_m": 0.009, "length_m": 0.1044, "push_height_m": 0.009, "travel_height_m": 0.05},
+    "limits": {
+        "push_speed_m_s": 0.06,
+        "travel_speed_m_s": 0.06,
+        "landing_speed_m_s": 0.05,
+        "acceleration_m_s2": 0.6,
+        "contact_force_n": 1.5,
+        "force_n": 12,
+    },
 }
 
 

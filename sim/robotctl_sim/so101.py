@@ -25,20 +25,29 @@ JOINTS = (
     ("wrist_flex", (-0.1349, 0.0052, 0), (0, 0, -PI / 2), (-1.65806, 1.65806)),
     ("wrist_roll", (0, -0.0611, 0.0181), (PI / 2, 0.0486795, PI), (-2.74385, 2.84121)),
 )
-LINKS = (
-    # Mass, centre of mass, and the low and high corners of a box of printed plastic and of one of servo.
-    (0.147, (0.0137, 0, 0.0335), (-0.022, -0.055, 0, 0.053, 0.055, 0.04), (0, -0.024, 0.04, 0.05, 0.024, 0.067)),
-    (0.100, (-0.0308, 0, -0.0253), (-0.048, -0.023, -0.038, 0.012, 0.023, 0), (-0.043, -0.02, -0.064, -0.018, 0.02, 0)),
-    (0.103, (-0.0898, -0.0084, 0.0184), (-0.13, -0.012, -0.013, 0.012, 0.012, 0.053), (-0.125, -0.038, 0, -0.1, 0, 0.038)),
-    (0.104, (-0.0981, 0.0032, 0.0183), (-0.119, -0.012, -0.012, 0.012, 0.012, 0.052), (-0.145, -0.007, 0, -0.1, 0.018, 0.038)),
-    (0.079, (0, -0.0386, 0.0281), (-0.016, -0.03, -0.009, 0.016, 0.012, 0.053), (-0.012, -0.063, 0.008, 0.012, -0.023, 0.053)),
-    (0.087, (0, 0, -0.0252), (-0.035, -0.024, -0.033, 0.012, 0.024, 0), (0.012, -0.02, -0.036, 0.03, 0.02, -0.011)),
-)  # fmt: skip
-FINGERS = (
+MASSES = (
+    # Of each link from the base on: kilograms, and their centre.
+    (0.147, (0.0137, 0, 0.0335)),
+    (0.100, (-0.0308, 0, -0.0253)),
+    (0.103, (-0.0898, -0.0084, 0.0184)),
+    (0.104, (-0.0981, 0.0032, 0.0183)),
+    (0.079, (0, -0.0386, 0.0281)),
+    (0.087, (0, 0, -0.0252)),
+)
+BOXES_MM = (
+    # Of each link: the low and high corners of its printed part, and of its servo.
+    ((-22, -55, 0, 53, 55, 40), (0, -24, 40, 50, 24, 67)),
+    ((-48, -23, -38, 12, 23, 0), (-43, -20, -64, -18, 20, 0)),
+    ((-130, -12, -13, 12, 12, 53), (-125, -38, 0, -100, 0, 38)),
+    ((-119, -12, -12, 12, 12, 52), (-145, -7, 0, -100, 18, 38)),
+    ((-16, -30, -9, 16, 12, 53), (-12, -63, 8, 12, -23, 53)),
+    ((-35, -24, -33, 12, 24, 0), (12, -20, -36, 30, 20, -11)),
+)
+FINGERS_MM = (
     # The fixed finger and the closed jaw, in cuts across: height over the tip, low and high x from it, half the depth.
-    ((0, -0.004, 0, 0.001), (0.004, -0.0066, 0, 0.0044), (0.014, -0.0103, -0.002, 0.0066), (0.068, -0.027, -0.007, 0.012)),
-    ((0.002, 0.001, 0.005, 0.001), (0.009, 0.002, 0.0114, 0.0055), (0.024, 0.009, 0.021, 0.0075), (0.068, 0.015, 0.034, 0.012)),
-)  # fmt: skip
+    ((0, -4, 0, 1.5), (4, -6.6, 0, 4.4), (14, -10.3, -2, 6.6), (68, -27, -7, 12)),
+    ((2, 1, 5, 1.5), (9, 2, 11.4, 5.5), (24, 9, 21, 7.5), (68, 15, 34, 12)),
+)
 TIP_X_M = -0.0079
 """From the axis of the wrist's roll to where the fingers meet."""
 BACKLASH_RAD = math.radians(1.3)
@@ -133,19 +142,19 @@ class JointBacklash:
 
 def write_so101(folder: Path, tool: Tool) -> str:
     """Write the fingers' meshes, and return the URDF. As on every arm, its last link is the tool, named `rod`."""
-    fingers = [_finger(cuts) for cuts in FINGERS]
+    fingers_m = np.divide(FINGERS_MM, 1000)
     text = ""
-    for number, (mass_kg, centre, *boxes) in enumerate(LINKS):
-        shapes = [_box(np.reshape(box, (2, 3))) for box in boxes]
+    for number, ((mass_kg, centre), boxes) in enumerate(zip(MASSES, BOXES_MM, strict=True)):
+        shapes = [_box(np.reshape(box, (2, 3)) / 1000) for box in boxes]
         text += _link(f"link{number}", mass_kg, centre, list(zip(shapes, (PLASTIC, SERVO), strict=True)), shapes)
     for number, (name, origin, angles, (low, high)) in enumerate(JOINTS):
         text += f"""<joint name="{name}" type="revolute"><parent link="link{number}"/><child link="link{number + 1}"/>
 <origin xyz="{_words(origin)}" rpy="{_words(angles)}"/><axis xyz="0 0 1"/>
 <limit lower="{low}" upper="{high}" effort="2.9" velocity="5"/></joint>"""
-    for number, finger in enumerate(fingers):
-        write_visual(folder / f"finger{number}.obj", finger)
+    for number, cuts in enumerate(fingers_m):
+        write_visual(folder / f"finger{number}.obj", _finger(cuts))
     # PyBullet pads convex hulls by a millimetre.
-    write_parts(folder / "fingers.obj", [_finger(np.add(cuts, (0.001, 0.001, -0.001, -0.001))) for cuts in FINGERS])
+    write_parts(folder / "fingers.obj", [_finger(cuts + (0.001, 0.001, -0.001, -0.001)) for cuts in fingers_m])
     mesh = '<geometry><mesh filename="{}.obj"/></geometry>'.format
     visuals = [(mesh(f"finger{number}"), PLASTIC) for number in range(2)]
     text += _link("rod", 0.012, (0, 0, 0), visuals, [mesh("fingers")])
@@ -154,7 +163,7 @@ def write_so101(folder: Path, tool: Tool) -> str:
     return f'<robot name="so101">{text}</robot>'
 
 
-def _finger(cuts: Array | tuple[tuple[float, ...], ...]) -> Mesh:
+def _finger(cuts: Array) -> Mesh:
     """A tube through rectangles, in the tool's frame, whose x and z are those of the wrist reversed."""
     corners = [[(-x, side * y, -z) for x, side in ((a, -1), (a, 1), (b, 1), (b, -1))] for z, a, b, y in cuts]
     walls = [(4 * cut + i, 4 * cut + (i + 1) % 4) for cut in range(len(cuts) - 1) for i in range(4)]
