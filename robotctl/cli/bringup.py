@@ -19,7 +19,6 @@ def doctor(
     robot: RobotOption = "sim",
     bring_up: Annotated[bool, Option("--bring-up", help="Do the bring-up again, even if its record holds.")] = False,
     yes: Annotated[bool, Option("--yes", help="The table is empty and all is clear: move without asking.")] = False,
-    reset: Annotated[bool, Option("--reset", help="First clear the arm's fault. See to its cause before.")] = False,
     picture: Annotated[Path | None, Option(help="Save the camera's view as this PNG file.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -31,9 +30,6 @@ def doctor(
     def confirm(question: str) -> bool:
         return yes or (terminal is not None and terminal.confirm(question))
 
-    if reset:
-        with robotctl.connect(robot, scene=None) as opened:
-            opened.reset()
     if not bring_up:
         found = robotctl.examine(robot, confirm=confirm, picture=picture)
         may_begin = found.checks["bring-up"].status == "failed" and found.checks["latency"].status != "skipped"

@@ -1,8 +1,8 @@
 """Checking that a rig is fit to run. Each check returns what it found, or raises with the cause and the remedy."""
 
 import statistics
+import timeit
 from collections.abc import Callable
-from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -46,23 +46,26 @@ def examine(
             checks[name] = Check(name, "failed", str(error))
         return checks[name].status == "ok"
 
-    with ExitStack() as opened:
-        try:
-            rig = load_rig(robot)
-            arm = opened.enter_context(connect(rig, scene=None if rig.address else "empty"))
-        except (ArmFault, CameraError, LinkError) as error:
-            name = "camera" if isinstance(error, CameraError) else "connection"
-            return Examination(checks | {name: Check(name, "failed", str(error))}, moved=False)
+    rig = None
+    try:
+        rig = load_rig(robot)
+        arm = connect(rig, scene=None if rig.address else "empty")
+    except RobotctlError as error:
+        if rig is None and not isinstance(error, LinkError):
+            raise
+        name = "camera" if isinstance(error, CameraError) else "connection"
+        return Examination(checks | {name: Check(name, "failed", str(error))}, moved=False)
+    with arm:
         run("bring-up", lambda: _bring_up(arm))
         # Both run, whatever the first finds.
         if not all([run("connection", lambda: _connection(arm)), run("camera", lambda: _camera(arm, picture))]):
             return Examination(checks, moved=False)
         run("latency", lambda: _latency(arm))
 
-        calibrations: list[Calibration] = []
         if arm.unready:
             checks |= {name: Check(name, "skipped", "This needs the bring-up.") for name in ("reach", "calibration")}
             return Examination(checks, moved=False)
+        calibrations: list[Calibration] = []
         run("calibration", lambda: _calibration(arm, calibrations.append))
         if not ((arm.capabilities.simulated and rig.address is None) or confirm(QUESTION)):
             detail = "The arm may not move. Clear the table, and confirm at a terminal or give --yes."
@@ -78,13 +81,11 @@ def examine(
 
 def _connection(robot: Robot) -> str:
     try:
-        robot.wait(0)
         tip_table = robot.observe().arm.tip_table
     except CameraError:
         return f"The {robot.rig.driver} arm answers, and has no fault."
     except ArmFault as fault:
-        then = f"run `robotctl reset --robot {robot.rig.source}`" if robot.rig.address else "give `doctor` --reset"
-        raise ArmFault(f"{fault} To reset it, {then}.") from None
+        raise ArmFault(f"{fault} To reset it, run `robotctl reset --robot {robot.rig.source}`.") from None
     return (
         f"The {robot.rig.driver} arm has no fault. Its tip is at {np.round(1000 * tip_table).astype(int).tolist()} mm."
     )
@@ -111,24 +112,16 @@ def _camera(robot: Robot, picture: Path | None) -> str:
 
 
 def _latency(robot: Robot) -> str:
-    def times_s(call: Callable[[], object]) -> list[float]:
-        found = []
-        for _ in range(SAMPLES):
-            began_s = robot.clock.now()
-            call()
-            found.append(robot.clock.now() - began_s)
-        return found
-
     link = ""
     if robot.rig.address:
-        trips_s = sorted(times_s(lambda: robot.wait(0)))
+        trips_s = sorted(timeit.repeat(lambda: robot.wait(0), number=1, repeat=SAMPLES))
         link = f"The server answers in {1000 * statistics.median(trips_s):.1f} ms. "
         if trips_s[-2] > MAX_ROUND_TRIP_S:
             raise LinkError(
                 f"The server takes up to {1000 * trips_s[-1]:.0f} ms to answer, so it will take this client for lost. "
                 "Use a cable, or run everything on the robot's computer with launch/onboard."
             )
-    look_s = statistics.median(times_s(robot.observe))
+    look_s = statistics.median(timeit.repeat(robot.observe, number=1, repeat=SAMPLES))
     if look_s > MAX_LOOK_S:
         raise CameraError(
             f"{link}A fresh frame takes {look_s:.1f} s, and every action waits for one. Use a USB camera, or a "

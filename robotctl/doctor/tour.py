@@ -9,6 +9,8 @@ from robotctl.arrays import Array, norm
 from robotctl.errors import ArmFault, CalibrationError, CameraError, CommandError, RigError
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.images import differs
+from robotctl.perception.sighting import _find_point
+from robotctl.perception.tooltip import find_tip
 from robotctl.robot.messages import Observation, Outcome, Travel
 from robotctl.robot.robot import Robot
 
@@ -16,7 +18,7 @@ MAX_MISS_M = 0.004
 LINGER_S = 1.0
 """How long the camera is given to show whatever it had not shown when the arm came to rest."""
 CHANGE, MIN_CHANGED_SHARE = 30.0, 0.0002
-MAX_TOOL_ERROR_M = 0.006
+MAX_TOOL_ERROR_M = 0.01
 NARROW = "Narrow workspace.x_m or y_m in the rig file, or run `robotctl doctor --bring-up`."
 
 
@@ -67,15 +69,15 @@ class Tour:
 
     def check_tool(self, calibration: Calibration) -> str:
         """A moved base or a changed tool leaves the table's picture as it was."""
-        rig, camera, gaps_m = self._robot.rig, calibration.camera, []
-        for seen in self._landed:
-            end_table = seen.arm.tip_table + (0, 0, rig.tool.radius_m)
-            arm = calibration.background.foreground(seen.frame, calibration.background.gain(seen.frame))
-            if camera.contains(end_px := camera.project(end_table)):
-                nearest_px = norm(np.argwhere(arm)[:, ::-1] - end_px).min(initial=math.inf)
-                gaps_m.append(nearest_px / camera.focal_px * math.dist(end_table, camera.eye_table))
-        # At one corner the arm may stand in front of something of its own colour.
-        if sum(gap_m > MAX_TOOL_ERROR_M for gap_m in gaps_m) > 1:
+        gaps_m = [
+            _gap_m(calibration, seen)
+            for seen in self._landed
+            if calibration.camera.contains(calibration.camera.project(seen.arm.tip_table))
+        ]
+        if not gaps_m:
+            return "The tool was out of the picture at each corner."
+        # At a corner or two the arm may stand in front of something of its own colour.
+        if np.mean(np.array(gaps_m) > MAX_TOOL_ERROR_M) > 0.5:
             raise CalibrationError(
                 "The tool is not where the calibration expects it. If it or the arm's base has shifted, run "
                 "`robotctl doctor --bring-up`. Then run `robotctl calibrate`."
@@ -102,6 +104,18 @@ class Tour:
         if (miss_m := math.dist(seen.arm.tip_table, (*xy_table, height_m))) > MAX_MISS_M:
             raise RigError(f"The tip ended {1000 * miss_m:.0f} mm from {place}. {NARROW}")
         return seen, miss_m
+
+
+def _gap_m(calibration: Calibration, seen: Observation) -> float:
+    """How far the tool's end is seen from where it should be, taking it for a rod or for a point, as fits best."""
+    camera, tip_table = calibration.camera, seen.arm.tip_table
+    arm = calibration.background.foreground(seen.frame, calibration.background.gain(seen.frame))
+    arm = cv2.morphologyEx(arm, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
+    tip_px, centre_px = camera.project(tip_table + [(0, 0, 0), (0, 0, calibration.tool.radius_m)])
+    down = (tip_px - centre_px) / norm(tip_px - centre_px)
+    pairs = ((find_tip(arm), centre_px), (_find_point(arm, down), tip_px))
+    gap_px = min((math.dist(found, expected) for found, expected in pairs if found is not None), default=math.inf)
+    return gap_px / camera.focal_px * math.dist(tip_table, camera.eye_table)
 
 
 def _changed_share(frame: Array, other: Array) -> float:
