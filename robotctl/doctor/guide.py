@@ -111,7 +111,10 @@ def describe(rig: Rig) -> str:
 
 
 def _ask_tool(terminal: Terminal, rig: Rig) -> tuple[Rig, bool]:
-    terminal.say("\n2. Tool\nIts length is from the arm's flange to the tip. Enter takes the value in brackets.")
+    terminal.say(
+        "\n2. Tool\nA rod's length is from the arm's flange to the tip. Enter takes the value in brackets, which is "
+        "right for an arm that pushes with its own gripper."
+    )
     length_mm = terminal.number("Length in mm, by a ruler?", 1000 * rig.tool.length_m, 50, 400)
     width_mm = terminal.number("Thickness at the tip in mm?", 2000 * rig.tool.radius_m, 4, 60)
     terminal.say(

@@ -20,6 +20,7 @@ from robotctl.perception.calibrate import calibration_for
 from robotctl.perception.camera import Camera
 from robotctl.robot.rig import RigSource, load_rig
 from robotctl.robot.robot import connect
+from robotctl.teleop.guard import shown_in_browser
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +54,8 @@ def run_trials(
             operator = opened.enter_context(serve_operator(arm.stop))
             judge = OperatorJudge(operator, arm, calibration, suite)
             print(f"Open {operator.url} to start each trial and score it. It can move the arm.", file=sys.stderr)
+            if sys.stdout.isatty():
+                opened.enter_context(shown_in_browser(operator.url, Path.cwd()))
         for seed in seeds:
             goal = None
             try:
