@@ -22,7 +22,7 @@ class Signal(Settings):
 
 class Order(Settings):
     type: Literal[
-        "go", "pause", "step", "reset", "new_scene", "save_goal", "capture", "record", "end_recording",
+        "pause", "reset", "new_scene", "save_goal", "capture", "record", "end_recording",
         "lift", "lower", "park", "end_jog", "release",
     ]  # fmt: skip
 
@@ -33,6 +33,14 @@ class Sketch(Settings):
     type: Literal["sketch"] = "sketch"
     moves: tuple[tuple[Point, Point], ...] = Field((), max_length=MAX_POINTS)
     keep: tuple[Point, ...] = Field((), max_length=MAX_POINTS)
+
+
+class Go(Settings):
+    """Start a push or go on with it, for good or for one step."""
+
+    type: Literal["go", "step"]
+    sketch: Sketch
+    """As the page shows it, so that the arm never heads for another."""
 
 
 class Jog(Settings):
@@ -59,5 +67,5 @@ class Recall(Settings):
     name: str = Field(max_length=255)
 
 
-Message = Signal | Order | Sketch | Jog | Hand | Collect | Recall
+Message = Signal | Order | Sketch | Go | Jog | Hand | Collect | Recall
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])

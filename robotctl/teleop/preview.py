@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from robotctl.arrays import Array
 from robotctl.control.choice import make_controller
 from robotctl.control.goals import Goal, Objective, Pixel
 from robotctl.errors import GoalError
@@ -34,7 +35,7 @@ def preview(bench: Bench, sketch: Sketch) -> Iterator[Post]:
     if decision is not None and decision.actions is not None:
         with torch.inference_mode():
             states, _ = model.rollout(model.encode(scene, []), decision.actions[None])
-            frames = [model.decode(state)[0] for state in states]
+            frames = [_cropped(bench, model.decode(state)[0]) for state in states]
         yield "video", {"frames": [drawing.as_text(drawing.encode_jpeg(frame)) for frame in frames]}
 
 
@@ -58,6 +59,14 @@ def _refusals(scene: Scene, sketch: Sketch) -> Iterator[Post]:
         except GoalError as error:
             yield "refusal", {"pixel": pixel, "text": _pointing(str(error))}
             return
+
+
+def _cropped(bench: Bench, frame: Array) -> Array:
+    """The workspace and a margin, since the video is shown small."""
+    outline_px, margin_px = np.array(drawing.outline(bench.calibration)), frame.shape[1] / 12
+    left, top = np.maximum(outline_px.min(0) - margin_px, 0).astype(int)
+    right, bottom = (outline_px.max(0) + margin_px).astype(int)
+    return frame[top:bottom, left:right]
 
 
 def _middle(scene: Scene) -> Pixel:

@@ -9,7 +9,7 @@ from robotctl.control.loop import Glimpse, PushResult, push
 from robotctl.teleop import drawing
 from robotctl.teleop.bench import Job
 
-HEED_PERIOD_S = 0.1
+HEED_S = 0.2
 """How often a paused push looks for a stop or a fault that did not come through this console."""
 
 
@@ -22,6 +22,7 @@ class Push(Job):
     activity = "pushing"
     _held: bool = False
     _disturbed: bool = False
+    _replan_ms: int | None = None
     _distances_mm: list[float] = field(default_factory=list)
 
     def allow(self, commands: float) -> None:
@@ -55,6 +56,7 @@ class Push(Job):
         robot = self.bench.robot
         plan = drawing.plan(glimpse.scene, glimpse.objective, glimpse.decision, glimpse.replan_s)
         self.bench.board.post("plan", plan)
+        self._replan_ms = plan["replan_ms"] or self._replan_ms
         with self.changed:
             waits = self._held or self._disturbed or self.allowance < 1
             self._disturbed = False
@@ -63,13 +65,15 @@ class Push(Job):
                 self._distances_mm.append(plan["distance_mm"])
                 self._show()
                 return False
-            self._show(plan["distance_mm"])
-            while (self._held or self.allowance < 1) and not self.cancelled and robot.fault is None:
-                self.changed.wait(HEED_PERIOD_S)
-        if self.cancelled or robot.fault is not None:
+        self._show(plan["distance_mm"])
+        while not self.cancelled and robot.fault is None:
+            with self.changed:
+                if self.changed.wait_for(lambda: self.cancelled or (self.allowance >= 1 and not self._held), HEED_S):
+                    break
+        if self.cancelled:
             robot.stop()
         return True
 
     def _show(self, *pending_mm: float, **ending: Any) -> None:
-        progress = {"distances_mm": [*self._distances_mm, *pending_mm], "waiting": bool(pending_mm), **ending}
-        self.bench.board.post("progress", progress)
+        progress = {"distances_mm": [*self._distances_mm, *pending_mm], "replan_ms": self._replan_ms}
+        self.bench.board.post("progress", {**progress, "waiting": bool(pending_mm), **ending})

@@ -12,6 +12,7 @@ from typing import Any
 from aiohttp import web
 
 from robotctl.errors import RobotctlError, check_range, check_seed
+from robotctl.files import prepare_output
 from robotctl.models.checkpoint import load_model
 from robotctl.models.predictor import Predictor
 from robotctl.perception.calibrate import calibration_for
@@ -49,9 +50,13 @@ def open_console(
     check_seed(seed)
     check_range("link_timeout_s", link_timeout_s, 0.2, 60)
     if not robot.clock.runs_alone:
-        raise RobotctlError("The console needs real time; connect with clock=robotctl.WallClock().")
+        raise RobotctlError(
+            "The console needs a simulator that runs in real time; connect with clock=WallClock(), "
+            "or give `robotctl serve` --real-time."
+        )
     if (folder := Path(out).expanduser()).exists() and not folder.is_dir():
         raise RobotctlError(f"{folder} is a file; give a folder for the console's goals, pushes and episodes.")
+    prepare_output(folder / "goals" / "goal-1.json", ".json")
     calibration = calibration or calibration_for(robot.rig)
     calibration.check_rig(robot.rig)
     bench = partial(Bench, robot, calibration, model or load_model(), seed, Library(folder, robot.rig.driver))
@@ -130,8 +135,11 @@ def _routes(library: Library) -> list[web.AbstractRouteDef]:
 
 
 async def _watch_arm(bench: Bench, tabs: Tabs) -> None:
-    robot = bench.robot
+    def ask(robot: Robot) -> dict[str, Any]:
+        return {"fault": robot.fault, "resting": robot.resting, "unready": robot.unready}
+
     while True:
         if tabs.open:
-            bench.board.post_now("arm", {"fault": robot.fault, "resting": robot.resting, "unready": robot.unready})
+            with bench.board.telling_errors():
+                bench.board.post_now("arm", await asyncio.to_thread(ask, bench.robot))
         await asyncio.sleep(FAULT_PERIOD_S)

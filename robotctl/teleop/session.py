@@ -12,7 +12,7 @@ from robotctl.teleop.board import Listener, describe
 from robotctl.teleop.chores import Collection, NewScene
 from robotctl.teleop.editing import editor_for
 from robotctl.teleop.jogging import Hop, Jogging, Recording
-from robotctl.teleop.messages import Collect, Hand, Jog, Order, Recall, Sketch
+from robotctl.teleop.messages import Collect, Go, Hand, Jog, Order, Recall, Sketch
 from robotctl.teleop.pushing import Push
 from robotctl.teleop.sketching import Sketchpad
 
@@ -48,7 +48,7 @@ class Session:
     def depends_on_a_person(self) -> bool:
         return self.job is not None and self.job.needs_a_person
 
-    def obey(self, message: Order | Sketch | Jog | Hand | Collect | Recall, sender: Listener) -> None:
+    def obey(self, message: Order | Sketch | Go | Jog | Hand | Collect | Recall, sender: Listener) -> None:
         match message:
             case Sketch():
                 self._check_goal_is_free()
@@ -57,6 +57,8 @@ class Session:
             case Recall():
                 self._check_goal_is_free()
                 self._pad.recall(message.name)
+            case Go():
+                self._go(message.sketch, math.inf if message.type == "go" else 1)
             case Jog():
                 self._jog(message)
             case Hand():
@@ -102,12 +104,8 @@ class Session:
     def _order(self, order: str) -> None:
         bench, job = self._bench, self.job
         match order:
-            case "go" | "step" | "pause":
-                allowance = {"go": math.inf, "step": 1, "pause": 0}[order]
-                if isinstance(job, Push):
-                    job.allow(allowance)
-                elif allowance:
-                    self._start(Push(bench, bench.goal(self._pad.sketch), allowance))
+            case "pause" if isinstance(job, Push):
+                job.allow(0)
             case "lift" | "lower" | "park":
                 self._start(Hop(bench, self._recording, order))
             case "end_jog":
@@ -133,6 +131,14 @@ class Session:
             case "reset":
                 self._check_idle()
                 self._work(self._arm, self._robot.reset)
+
+    def _go(self, shown: Sketch, allowance: float) -> None:
+        if shown != self._pad.sketch:
+            raise CommandError("The goal has changed meanwhile; check it, and press Go again.")
+        if isinstance(self.job, Push):
+            self.job.allow(allowance)
+        else:
+            self._start(Push(self._bench, self._bench.goal(shown), allowance))
 
     def _jog(self, jog: Jog) -> None:
         self._jog_is_held = True

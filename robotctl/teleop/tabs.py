@@ -110,6 +110,7 @@ class Tabs:
                 self._heed(tab, message)
             except Exception as error:
                 tab.post("notice", self._board.notice(describe(error), bad=True))
+                tab.post("sketch", self._board.topics["sketch"])  # The page may have drawn what was refused.
 
     async def _ping(self, tab: Tab) -> None:
         """Pings are answered by the page's script, so a frozen page is lost too. Counting them forgives our stalls."""

@@ -1,6 +1,6 @@
 // The figures beside the picture: the distance left and its plot, the replan time, and the predicted video.
 
-import { $, decodeJpeg, isDoing, onChange, paint, say, state, svg, update } from "./state.js";
+import { $, decodeJpeg, onChange, paint, say, state, svg, update } from "./state.js";
 
 const VIDEO_PERIOD_MS = 380, VIDEO_REST = 2, MIN_ACTIONS = 10;
 
@@ -33,7 +33,7 @@ onChange(() => {
   const distances = progress?.distances_mm ?? (plan ? [plan.distance_mm] : []);
   const shown = Math.min(replay?.number ?? Infinity, distances.length - 1);
   say("distance", distances[shown]?.toFixed(distances[shown] < 10 ? 1 : 0) ?? "–");
-  if (!(isDoing("pushing") && plan?.replan_ms === null)) say("replan", plan?.replan_ms ?? progress?.replan_ms ?? "–");
+  say("replan", plan?.replan_ms ?? progress?.replan_ms ?? "–");
   say("actions", progress && shown >= 0 ? shown : "–");
   say("ending", progress?.ending ? capitalised(progress.ending) : "", progress?.ending === "reached" ? "good" : "warn");
   plot(distances, shown);

@@ -12,7 +12,7 @@ import { $, dismiss, inControl, isDoing, mayEdit, mayMove, onChange, say, state,
 const HINTS = {
   move: "Drag from an object to its goal, or click twice. A second arrow on it sets its turn. Or aim with the arrow keys, and press Enter.",
   keep: "Click an object that the arm must leave alone. Drag any mark to change it; Delete removes the selected one.",
-  jog: "Hold the arrow keys, with Shift for small steps, or drag the white ring under the tool. It moves only while you hold.",
+  jog: "Hold the arrow keys, with Shift for small steps, or drag the white ring under the tool. Let go, and it halts after the step.",
   hand: "Drag a simulated object to another place. This works during a push too.",
 };
 const all = (selector) => document.querySelectorAll(selector);
@@ -83,16 +83,17 @@ function enableButtons() {
 function onTopics({ notice, library, ...topics }) {
   if (notice) tell(notice);
   if (library !== undefined) refreshLibrary();
-  if (topics.sketch) {
+  if (topics.sketch && JSON.stringify(topics.sketch) !== JSON.stringify(state.sketch)) {
     if (inControl() && !isEmpty(state.sketch)) remember();
     topics.selected = null;
   }
   update(topics);
 }
 
-for (const id of ["go", "pause", "step", "reset", "park", "new_scene", "save_goal", "capture", "take_control"]) {
+for (const id of ["pause", "reset", "park", "new_scene", "save_goal", "capture", "take_control"]) {
   $(id).onclick = () => (dismiss(), send(id));
 }
+for (const id of ["go", "step"]) $(id).onclick = () => (dismiss(), send(id, { sketch: state.sketch }));
 $("hop").onclick = () => send(state.tool.lowered ? "lift" : "lower");
 $("record").onclick = () => send(state.status.recording ? "end_recording" : "record");
 $("collect").onclick = () => $("episodes").reportValidity() && send("collect", { episodes: $("episodes").valueAsNumber });
@@ -108,6 +109,13 @@ for (const button of all("nav button")) {
   };
 }
 
+// A goal that could not be previewed on a stale picture gets another try.
+let wasStale = false;
+onChange(() => {
+  const isUnseen = !state.plan && !state.refusal && !isEmpty(state.sketch);
+  if (wasStale && !state.stale && isUnseen && mayEdit()) send("sketch", state.sketch);
+  wasStale = state.stale;
+});
 onChange(showStatus);
 onChange(enableButtons);
 connect(onTopics, onFrame);
