@@ -40,7 +40,7 @@ class CameraSettings(Settings):
         if text.startswith("/"):
             return text
         url = urlsplit(text)
-        if url.scheme not in SCHEMES or not url.hostname or url.port == 0:
+        if url.scheme not in SCHEMES or not url.hostname or url.port == 0 or not text.isprintable():
             raise ValueError(
                 "give an index, a device's full path, an http, https, rtsp or rtsps URL, realsense or realsense:SERIAL"
             )

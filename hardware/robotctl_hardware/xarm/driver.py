@@ -22,10 +22,12 @@ GO, PAUSED, STOP = 0, 3, 4
 
 LEAD_M, LEAD_RAD = 0.0045, 0.004
 """The most that a setpoint is ahead of the encoders, and so the most that the arm moves after this process dies."""
+STEP_M, SEND_PERIOD_S = 0.003, 0.004
+"""The controller rushes to each pose. It takes 250 a second, and trips at 1 m/s."""
 NEAR_M = 0.012
+ATTEMPTS = 75
+"""An arm that does not come within `LEAD_M` of a near goal in this many steps is blocked."""
 MAX_TILT_RAD = math.radians(15)
-RETRY_S, RETRIES = 0.005, 60
-"""The controller takes at most 250 poses a second."""
 CHECK_PERIOD_S = 0.05
 REST_S, REST_M = 0.03, 1e-4
 
@@ -56,17 +58,15 @@ class XArmDriver(Driver):
     def servo(self, tip_table: Array) -> float:
         if not self._armed:
             raise self._link.fault()
-        goal, reading = self.rig.mount.to_base(tip_table), self._measure()
-        if math.dist(goal, reading.tip_base) > NEAR_M:
-            goal = _toward(reading.tip_base, goal, self.rig.limits.travel_speed_m_s * self.tick_s)
-        force_n = 0.0
-        for _ in range(RETRIES):
+        goal, force_n = self.rig.mount.to_base(tip_table), 0.0
+        for attempt in range(ATTEMPTS):
+            reading = self._measure_to_send()
+            if attempt == 0 and math.dist(goal, reading.tip_base) > NEAR_M:
+                goal = _toward(reading.tip_base, goal, self.rig.limits.travel_speed_m_s * self.tick_s)
             force_n = max(force_n, self._force_n(reading))
-            self._send(_toward(reading.tip_base, goal, LEAD_M), self._more_upright(reading.base_from_tool))
-            if math.dist(goal, reading.tip_base) <= LEAD_M:
+            self._step(reading, goal, self._more_upright(reading.base_from_tool))
+            if math.dist(goal, self._setpoint_base) < 1e-9:
                 return force_n
-            self.clock.sleep(RETRY_S)
-            reading = self._measure()
         self._link.call("set_state", STOP)
         raise ArmFault("The xArm is blocked: it does not follow its setpoints. Free it, then reset.")
 
@@ -74,8 +74,8 @@ class XArmDriver(Driver):
         if self._under_way:
             # A controller that refuses this has stopped by itself, and `check` says why.
             with suppress(ArmFault):
-                reading = self._measure()
-                self._send(reading.tip_base, reading.base_from_tool)
+                reading = self._measure_to_send()
+                self._step(reading, reading.tip_base, reading.base_from_tool)
             self._under_way = False
 
     def at_rest(self) -> bool:
@@ -133,7 +133,10 @@ class XArmDriver(Driver):
         call("set_state", GO)
         self.clock.sleep(0.1)  # As the vendor's examples do after a change of mode.
         reading = self._measure()
-        self._gauge, self._tare_n = TorqueGauge(reading), None
+        if math.dist(1000 * reading.tip_base, call("get_position")[:3]) > 1000 * STEP_M:
+            call("set_state", STOP)
+            raise ArmFault("The xArm's encoders disagree with its pose; restart its control box, then reset.")
+        self._gauge, self._tare_n, self._setpoint_base = TorqueGauge(reading), None, reading.tip_base
         # The tool keeps its turn about its own axis.
         down = -self.rig.mount.base_from_table[:, 2]
         self._upright = (
@@ -168,9 +171,16 @@ class XArmDriver(Driver):
             )
         return base_from_tool * Rotation.from_rotvec(_toward(np.zeros(3), left_rad, LEAD_RAD))
 
-    def _send(self, tip_base: Array, base_from_tool: Rotation) -> None:
+    def _measure_to_send(self) -> Reading:
+        self.clock.sleep(self._sent_s + SEND_PERIOD_S - self.clock.now())
+        return self._measure()
+
+    def _step(self, reading: Reading, goal_base: Array, base_from_tool: Rotation) -> None:
+        if math.dist(self._setpoint_base, reading.tip_base) > LEAD_M + 0.001:  # The arm was moved by hand.
+            self._setpoint_base = reading.tip_base
+        self._setpoint_base = _toward(reading.tip_base, _toward(self._setpoint_base, goal_base, STEP_M), LEAD_M)
         self._under_way = True
-        self._link.call("set_servo_cartesian", [*1000 * tip_base, *base_from_tool.as_euler("xyz")])
+        self._link.call("set_servo_cartesian", [*1000 * self._setpoint_base, *base_from_tool.as_euler("xyz")])
         self._sent_s = self.clock.now()
 
     def _force_n(self, reading: Reading) -> float:

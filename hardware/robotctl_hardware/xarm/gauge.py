@@ -19,7 +19,8 @@ SEGMENT_M = 0.0005
 """Long enough for the encoders to give its direction."""
 DRIFT_N_M_PER_M = 70.0
 """A joint's torque that changes more slowly than this is put down to gravity."""
-SAME_STROKE_COS, SAME_STROKE_S = math.cos(math.radians(30)), 0.1
+SAME_STROKE_COS, SAME_STROKE_S, JUMP_M = math.cos(math.radians(30)), 0.1, 0.008
+"""A stroke ends with a turn, a pause, or a move by hand."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class TorqueGauge:
 
     def force_n(self, reading: Reading) -> float:
         """Give it every reading of a motion, in order."""
-        if reading.time_s - self._time_s > SAME_STROKE_S:
+        if reading.time_s - self._time_s > SAME_STROKE_S or math.dist(reading.tip_base, self._anchor.tip_base) > JUMP_M:
             self._restart(reading)
         self._time_s, segment = reading.time_s, reading.tip_base - self._anchor.tip_base
         if (length_m := math.hypot(*segment)) >= SEGMENT_M:

@@ -107,6 +107,7 @@ def _sdk(port: int) -> Iterator[Any]:
             raise RigError("The xArm's SDK is missing; run `pip install \".[xarm]\"` in robotctl's folder.") from None
         for chatter in (logger, origin_logger):
             chatter.setLevel(logging.CRITICAL + 1)
+        logger.warn = logger.warning  # Called for every pose, and deprecated.
         before = XCONF.SocketConf.TCP_CONTROL_PORT, socket.getdefaulttimeout()
         XCONF.SocketConf.TCP_CONTROL_PORT = port
         try:

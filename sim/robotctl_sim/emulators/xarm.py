@@ -21,7 +21,7 @@ from robotctl_sim.emulators.stage import Emulator, Stage
 HEADER = struct.Struct(">HHH")
 """Transaction, protocol, and the length of what follows: a function's number and its arguments."""
 HAS_ERROR, HAS_WARNING, NOT_READY, INVALID = 0x40, 0x20, 0x10, 0x08
-BAD_ARGUMENTS, NO_SUCH_FUNCTION, NO_SOLUTION = 12, 13, 14
+BAD_ARGUMENTS, NO_SUCH_FUNCTION = 12, 13
 VERSIONS = {"xarm6": b"6,6,XI1203,XX0000,v1.11.0", "lite6": b"6,9,LI1000,XX0000,v1.11.0"}
 
 
@@ -202,11 +202,6 @@ class XArmEmulator(Emulator):
             case 42:
                 states = [*arm.joints_rad, 0, *arm.speeds_rad_s, 0, *self._torques_n_m(), 0]
                 return _packed(states[: 7 * (arguments[0] & 15)])
-            case 43:
-                if (joints_rad := arm.solve(chain.transform(_floats(arguments, 6)))) is None:
-                    arm.warning = NO_SOLUTION
-                    return None
-                return _packed([*joints_rad, 0])
             case 44:
                 return _packed(chain.pose_of(arm.tcp(_floats(arguments, 6))))
             case 55:
