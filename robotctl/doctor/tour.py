@@ -9,7 +9,7 @@ from robotctl.arrays import Array, norm
 from robotctl.errors import ArmFault, CalibrationError, CameraError, CommandError, RigError
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.images import differs
-from robotctl.perception.sighting import _find_point
+from robotctl.perception.sighting import find_point
 from robotctl.perception.tooltip import find_tip
 from robotctl.robot.messages import Observation, Outcome, Travel
 from robotctl.robot.robot import Robot
@@ -113,7 +113,7 @@ def _gap_m(calibration: Calibration, seen: Observation) -> float:
     arm = cv2.morphologyEx(arm, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
     tip_px, centre_px = camera.project(tip_table + [(0, 0, 0), (0, 0, calibration.tool.radius_m)])
     down = (tip_px - centre_px) / norm(tip_px - centre_px)
-    pairs = ((find_tip(arm), centre_px), (_find_point(arm, down), tip_px))
+    pairs = ((find_tip(arm), centre_px), (find_point(arm, down), tip_px))
     gap_px = min((math.dist(found, expected) for found, expected in pairs if found is not None), default=math.inf)
     return gap_px / camera.focal_px * math.dist(tip_table, camera.eye_table)
 

@@ -5,7 +5,7 @@ from typing import Self
 
 import cv2
 import numpy as np
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from robotctl.arrays import Array, norm
 from robotctl.errors import CalibrationError
@@ -56,7 +56,7 @@ class Camera(Settings):
         return (np.abs(pixels - self._centre_px) <= self._centre_px + 0.5).all(-1)
 
     def _stretch(self, ideal: Array) -> Array:
-        return 1 + self.radial * np.minimum((ideal**2).sum(-1, keepdims=True), 1.0)
+        return 1 + self.radial * np.minimum(ideal[..., :1] ** 2 + ideal[..., 1:] ** 2, 1.0)
 
     @classmethod
     def fit(cls, points_table: Array, pixels: Array, width_px: int, height_px: int) -> tuple[Self, Array]:
@@ -80,17 +80,23 @@ class Camera(Settings):
                     "camera sees all of the workspace, and use a tool that stands out from the table."
                 )
             matches = [points_table[kept].astype(np.float32)], [pixels[kept].astype(np.float32)]
-            _, lens, distortion, rotations, translations = cv2.calibrateCamera(
-                *matches, (width_px, height_px), lens, np.zeros(5), flags=flags
-            )
-            camera = cls(
-                width_px=width_px,
-                height_px=height_px,
-                focal_px=lens[0, 0],
-                radial=distortion.ravel()[0],
-                rotation_camera_from_table=tuple(rotations[0].ravel()),
-                translation_camera_from_table=tuple(translations[0].ravel()),
-            )
+            try:
+                _, lens, distortion, rotations, translations = cv2.calibrateCamera(
+                    *matches, (width_px, height_px), lens, np.zeros(5), flags=flags
+                )
+                camera = cls(
+                    width_px=width_px,
+                    height_px=height_px,
+                    focal_px=lens[0, 0],
+                    radial=distortion.ravel()[0],
+                    rotation_camera_from_table=tuple(rotations[0].ravel()),
+                    translation_camera_from_table=tuple(translations[0].ravel()),
+                )
+            except (cv2.error, ValidationError):
+                raise CalibrationError(
+                    "No camera explains where the tool was seen. Clear the table, keep the camera still, "
+                    "and use a tool that stands out from the table."
+                ) from None
             error_px = norm(camera.project(points_table) - pixels)
             kept = error_px < min(tolerance_px, max(1.0, 4 * float(np.median(error_px[kept]))))
         return camera, kept

@@ -33,9 +33,11 @@ def find_tip(silhouette: Array) -> Array | None:
     along = (rod - middle) @ axis * (sign := np.sign((end - middle) @ axis))
     # Areas give the width and the length to a fraction of a pixel, where extreme pixels would not.
     # Perspective tapers the rod, so only the last few widths of it are measured.
-    rough_width = len(rod) / np.ptp(along)
+    rough_width = len(rod) / max(np.ptp(along), 1.0)
     start = max(0.7 * along.min(), along.max() - 2.5 * rough_width)
     shaft = max(along.max() - 0.7 * rough_width - start, 1.0)
     width = (np.abs(along - start - shaft / 2) <= shaft / 2).sum() / shaft
+    if width == 0:
+        return None
     length = ((along >= start).sum() - np.pi * width**2 / 8) / width
     return middle + sign * axis * (start + length)
