@@ -153,6 +153,10 @@ class Body:
         self.fit, self.pose, self.height_sigma_m = fit, fit.pose, fit.height_sigma_m
         self.lost = fit.match < MIN_MATCH
 
+    def annex(self, mask: Array, view: View) -> None:
+        self._set_mask(self.mask | mask, view)
+        self.renew(view)
+
     def renew(self, view: View) -> None:
         """Take a new template, because the object has tumbled or more of it has come into view."""
         self.mismatch, self._prism_turn_rad = 0.0, None

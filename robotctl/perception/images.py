@@ -35,3 +35,11 @@ def grow(mask: Array, cells: int) -> Array:
 def distance_to(mask: Array) -> Array:
     """For each cell, how many cells away the nearest one of `mask` is."""
     return cv2.distanceTransform((mask == 0).view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5)
+
+
+def pieces(mask: Array, min_cells: int) -> list[Array]:
+    """The connected parts of a mask, largest first."""
+    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask, ltype=cv2.CV_16U)
+    areas = stats[:, cv2.CC_STAT_AREA]
+    order = np.argsort(-areas, kind="stable")
+    return [(labels == label).view(np.uint8) * np.uint8(255) for label in order if label and areas[label] >= min_cells]

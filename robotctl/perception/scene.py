@@ -12,12 +12,12 @@ from robotctl.arrays import Array, as_complex, norm
 from robotctl.perception.body import Body
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.colour import resembles, thin_out
-from robotctl.perception.images import differs, distance_to, grow
+from robotctl.perception.images import differs, distance_to, grow, pieces
 from robotctl.perception.landing import LandingMap
 from robotctl.perception.mark import Mark
 from robotctl.perception.registration import Registration
 from robotctl.perception.relief import Relief
-from robotctl.perception.segmentation import MIN_CELLS, find_objects, pieces
+from robotctl.perception.segmentation import MIN_CELLS, find_objects
 from robotctl.perception.topview import top_view
 from robotctl.robot.messages import Observation
 from robotctl.robot.rig import is_lowered
@@ -165,7 +165,20 @@ class Scene:
                 body.lost = True
             else:
                 self._forget(body)
+        self._absorb_fragments(list(gaps))
         self._newcomers += self._add_bodies(view.visible & ~grow(self._union(body.mask for body in self.bodies), 2))
+
+    def _absorb_fragments(self, stirred: list[Body]) -> None:
+        """A part that came into view by itself, and now adjoins a body of its colours, is a part of that body."""
+        for part in [body for body in self._newcomers if not body.marks]:
+            for body in stirred:
+                if body is part or body.lost or body not in self.bodies or (body.distance[part.mask > 0].min() > 0.003):
+                    continue
+                is_smaller = cv2.countNonZero(part.mask) <= cv2.countNonZero(body.mask)
+                if is_smaller and resembles(part.template.palette, body.template.palette).mean() > 0.7:
+                    self._forget(part)
+                    body.annex(part.mask, self.view)
+                    break
 
     def _forget(self, body: Body) -> None:
         self.bodies.remove(body)
@@ -173,7 +186,7 @@ class Scene:
 
     def _search(self, body: Body, registration: Registration, spare: Array) -> bool:
         """Look for a lost body, at any angle, in the patches that nothing else explains."""
-        centres = [self.top.cells_plane[piece > 0].mean(0) for piece in pieces(spare)[:4]]
+        centres = [self.top.cells_plane[piece > 0].mean(0) for piece in pieces(spare, MIN_CELLS)[:4]]
         if not centres or body.fit is None:
             return False
         fit = registration.search(body.template, centres, body.pose, body.height_sigma_m)

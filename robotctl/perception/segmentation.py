@@ -7,7 +7,8 @@ import numpy as np
 
 from robotctl.arrays import Array
 from robotctl.perception.colour import resembles, thin_out
-from robotctl.perception.images import distance_to, grow
+from robotctl.perception.images import distance_to, grow, pieces
+from robotctl.perception.patches import plain_objects
 
 MIN_CELLS = 40
 """Smaller patches (1.6 cm² at 2 mm a cell) are noise."""
@@ -17,17 +18,23 @@ THIN_NECK_SHARE = 0.45
 MIN_SHARED_COLOUR = 0.5
 
 
-def pieces(mask: Array, min_cells: int = MIN_CELLS) -> list[Array]:
-    """The connected parts of a mask, largest first."""
-    _, labels, stats, _ = cv2.connectedComponentsWithStats(mask, ltype=cv2.CV_16U)
-    areas = stats[:, cv2.CC_STAT_AREA]
-    order = np.argsort(-areas, kind="stable")
-    return [(labels == label).view(np.uint8) * np.uint8(255) for label in order if label and areas[label] >= min_cells]
-
-
 def find_objects(mask: Array, colour: Array) -> list[Array]:
-    """One mask for each object. A patch is cut where it narrows, if the two sides differ in colour."""
-    return [part for piece in pieces(mask) for part in _cut(piece, colour)]
+    """One mask for each object. Plain objects are told apart by colour, and others where their outline narrows."""
+    found = []
+    for piece in pieces(mask, MIN_CELLS):
+        left, low, width, height = cv2.boundingRect(piece)
+        box = np.s_[max(low - 8, 0) : low + height + 8, max(left - 8, 0) : left + width + 8]
+        for patch in _share(piece[box], plain_objects(piece[box], colour[box])):
+            for part in _cut(patch, colour[box]):
+                found.append(np.zeros_like(mask))
+                found[-1][box] = part
+    return found
+
+
+def _share(piece: Array, cores: list[Array]) -> list[Array]:
+    """Give each cell to the nearest core."""
+    nearest = np.argmin([distance_to(core) for core in cores], axis=0)
+    return [piece * (nearest == number) for number in range(len(cores))]
 
 
 def _cut(piece: Array, colour: Array) -> list[Array]:
@@ -49,9 +56,7 @@ def _cut(piece: Array, colour: Array) -> list[Array]:
         np.where(piece[..., None] > 0, cv2.convertScaleAbs(colour, alpha=0.7), np.uint8(255)), markers
     )
     parts = [piece & ((labels == number).view(np.uint8) * np.uint8(255)) for number in range(1, len(cores) + 1)]
-    parts = _join([part for part in parts if part.any()] or [piece], depth, colour)
-    nearest = np.argmin([distance_to(part) for part in parts], axis=0)
-    return [piece * (nearest == number) for number in range(len(parts))]
+    return _share(piece, _join([part for part in parts if part.any()] or [piece], depth, colour))
 
 
 def _join(parts: list[Array], depth: Array, colour: Array) -> list[Array]:
