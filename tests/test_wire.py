@@ -6,18 +6,17 @@ import math
 import os
 import pickle
 import random
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
 import zmq
 from numpy.testing import assert_allclose, assert_array_equal
 from point_arm import PointArm, until
+from relay import DOWN, UP, Relay
 
 import robotctl
 from robotctl import ArmFault, CameraError, Dataset, LinkError, Outcome, Robot, RobotctlError, WallClock
@@ -26,9 +25,6 @@ from robotctl_hardware.wire import door, link
 from robotctl_hardware.wire.keys import Keys
 from robotctl_hardware.wire.protocol import MAX_FRAME_BYTES, Endpoint
 from robotctl_hardware.wire.server import Server, open_server, serving
-
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-from relay import DOWN, UP, Relay
 
 SIM = robotctl.load_rig()
 SLOW = SIM.model_copy(update={"limits": SIM.limits.model_copy(update={"travel_speed_m_s": 0.01})})

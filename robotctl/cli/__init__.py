@@ -37,12 +37,12 @@ def main() -> None:
             signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     try:
         app()
-    except (RobotctlError, OSError) as error:
-        message = (
-            f"{error}. Check the path, its permissions and the free space."
-            if isinstance(error, OSError)
-            else str(error)
-        )
+    except (RobotctlError, OSError, ModuleNotFoundError) as error:
+        message = str(error)
+        if isinstance(error, OSError):
+            message += ". Check the path, its permissions and the free space."
+        elif isinstance(error, ModuleNotFoundError):
+            message += ". This needs the full installation: run `launch/setup`, or `pip install .` in the checkout."
         print(f"Error: {message}", file=sys.stderr)
         if "--json" in sys.argv:
             print(json.dumps({"error": message}))

@@ -61,9 +61,10 @@ def save_calibration(rig: Rig, calibration: Calibration) -> str | None:
     if rig.address is not None:
         transport_for(rig.address).store_calibration(rig.address, calibration.model_dump_json().encode())
         return rig.address
-    if (path := calibration_path(rig)) is not None:
-        calibration.save(path)
-    return path and str(path)
+    if (path := calibration_path(rig)) is None:
+        return None
+    calibration.save(path)
+    return str(path)
 
 
 def calibration_for(robot: RigSource = "sim") -> Calibration:

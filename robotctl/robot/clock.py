@@ -5,8 +5,9 @@ from typing import Protocol
 
 
 class Clock(Protocol):
-    runs_alone: bool
-    """True if time passes without anyone sleeping, so that motions need a thread."""
+    @property
+    def runs_alone(self) -> bool:
+        """True if time passes without anyone sleeping, so that motions need a thread."""
 
     def now(self) -> float:
         """Seconds since an arbitrary start. Never decreases."""

@@ -123,7 +123,8 @@ class Robot:
             newest = self._newest
             if newest is not None and self.clock.now() <= self._newest_until_s:
                 return self.supervisor.describe(newest.frame, newest.frame_time_s, newest.arm)
-            return self._keep(self.supervisor.describe(*self._take(self._driver.latest), newest and newest.arm))
+            last_known = None if newest is None else newest.arm
+            return self._keep(self.supervisor.describe(*self._take(self._driver.latest), last_known))
 
     def new_scene(self, seed: int, kind: SceneKind = "test") -> None:
         """Simulated robots only: send the arm home and lay out objects."""

@@ -40,6 +40,8 @@ class Supervisor:
         self._setpoint: Array | None = None
         self._peak_force_n, self._began_s, self._began_at_stops = 0.0, 0.0, 0
         self._expires_s = math.inf
+        self._is_settling = False
+        """From the end of a motion until rest. A driver may close the last millimetres meanwhile."""
         self._hold_is_due = self._closed = False
         self._start_slow()
         if self._clock.runs_alone:
@@ -143,8 +145,10 @@ class Supervisor:
                 self._raise_trouble()
                 with self.heeding():
                     self._driver.check()
-                    self._check_deadline()
+                    if self._is_settling:
+                        self._check_deadline()
                     if self._driver.at_rest():
+                        self._is_settling = False
                         return
                     if simulated and self._motion is None:  # Its time passes only in ticks.
                         self._driver.servo(self._driver.read().tip_table if self._setpoint is None else self._setpoint)
@@ -252,7 +256,7 @@ class Supervisor:
             self._hold()
 
     def _hold(self) -> None:
-        self._hold_is_due = False
+        self._hold_is_due = self._is_settling = False
         self._plan = self._motion = self._setpoint = None
         try:
             self._driver.hold()
@@ -304,7 +308,7 @@ class Supervisor:
         try:
             self._setpoint = next(self._motion) if force_n is None else self._motion.send(force_n)
         except StopIteration as end:
-            self._motion, self.outcome = None, end.value
+            self._motion, self._is_settling, self.outcome = None, True, end.value
             self._changed.notify_all()
 
 

@@ -18,7 +18,7 @@ from robotctl.robot.envelope import check_finite
 from robotctl.robot.messages import ArmState, Command, Jog, Move, Observation, Outcome, Sent
 from robotctl.robot.rig import Rig
 from robotctl.robot.robot import Robot
-from robotctl_hardware.wire.link import Link, Reply
+from robotctl_hardware.wire.link import RECKONING_S, Link, Reply
 from robotctl_hardware.wire.protocol import Expired, Superseded
 
 ORDER_ATTEMPTS = 3
@@ -42,7 +42,7 @@ class RemoteRobot(Robot):
     @classmethod
     def connect(cls, rig: Rig, seed: int, scene: SceneKind | None, clock: Clock | None) -> Robot:
         """Of a `clock`, only whether it runs by itself reaches a served simulator."""
-        robot = cls(rig.source, clock and clock.runs_alone)
+        robot = cls(rig.source, None if clock is None else clock.runs_alone)
         try:
             if robot.capabilities.simulated and scene is not None:
                 with suppress(BusyError, ArmFault):
@@ -152,7 +152,7 @@ class RemoteRobot(Robot):
     def _order(self, op: str, stops: int | None = None, **keys: Any) -> Reply | None:
         link, attempts_left = self._link, ORDER_ATTEMPTS
         while True:
-            link.refresh()
+            link.refresh(RECKONING_S)
             self._check_server()
             # The id comes first: a stop that the next lines miss has a later one, and so voids this at the server.
             order_id, link.may_move = next(link.ids), True

@@ -20,7 +20,9 @@ BEAT_S = 0.025
 TIMEOUT_S = 2.0
 """How long a server may say nothing at all. A request that it is working on may take any time."""
 FRESH_S = 0.05
-"""How old the server's time may be when it dates a request. The rest of the lifetime is for the way there."""
+"""How old the server's time may be when it dates a heartbeat. The rest of the lifetime is for the way there."""
+RECKONING_S = 0.5
+"""For how long the server's time may be reckoned on, to date an order. It is less than a server takes to restart."""
 _NOBLOCK, _MORE = int(zmq.NOBLOCK), int(zmq.NOBLOCK | zmq.SNDMORE)
 
 
@@ -72,8 +74,8 @@ class Link:
         """Shake hands now, so that a stop need not."""
         self._for_stops.append(self._open(self._server_key))
 
-    def refresh(self) -> None:
-        if time.monotonic() - self.heard_s > FRESH_S:
+    def refresh(self, older_than_s: float = FRESH_S) -> None:
+        if time.monotonic() - self.heard_s > older_than_s:
             self.call("status")
 
     def call(self, op: str, payload: bytes | None = None, beats: bool = False, **keys: Any) -> tuple[Reply, Any]:
@@ -99,13 +101,18 @@ class Link:
 
     @property
     def expires_s(self) -> float:
-        """Dated from a time that the server gave, so the clocks need not agree and a one-way link counts as lost."""
-        return self.latest.time_s + LIFETIME_S
+        """For an order. It is reckoned slow, so that it is never more than a lifetime ahead on the server's clock."""
+        time_s = self.latest.time_s  # Read first, and set last: another thread's reply can only make this earlier.
+        return time_s + 0.99 * min(time.monotonic() - self.heard_s, RECKONING_S) + LIFETIME_S
 
     @property
     def heartbeat_s(self) -> float | None:
-        """An arm that has been stopped may come to rest, but one that has missed its stop may not go on."""
-        return self.expires_s if self.may_move or self.latest.outcome is not Outcome.MOVING else None
+        """Dated from a time that the server gave, so the clocks need not agree and a one-way link counts as lost.
+
+        An arm that has been stopped may come to rest, but one that has missed its stop may not go on.
+        """
+        latest = self.latest
+        return latest.time_s + LIFETIME_S if self.may_move or latest.outcome is not Outcome.MOVING else None
 
     def close(self) -> None:
         self._closed = True
@@ -166,7 +173,7 @@ class Link:
         except ValueError as error:
             raise RobotctlError(f"Cannot read the server at {self.endpoint} ({explain(error)}); upgrade it.") from None
         if reply.id >= oldest_id:
-            self.latest, self.heard_s, self.is_down = reply, time.monotonic(), False
+            self.heard_s, self.is_down, self.latest = time.monotonic(), False, reply
             offset_s = reply.clock_s - self.heard_s
             if not self.clock_offset_s - TIMEOUT_S < offset_s < self.clock_offset_s:
                 self.clock_offset_s = offset_s
