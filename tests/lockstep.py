@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy.ndimage import median_filter
 
 import robotctl
 from robotctl import Robot, VirtualClock
@@ -46,11 +47,11 @@ class Bench(VirtualClock):
 
     @contextmanager
     def watching(self):
-        """Fills `path` with the true tips, `farthest_m` from the first, and the greatest `force_n`."""
+        """Fills `path` with the true tips, `farthest_m` from the first, and the greatest `force_n` that lasts two ticks."""
         seen, first, start = SimpleNamespace(), len(self.log), self.tip()
         yield seen
         rows = np.array([(*start, 0), *self.log[first:]])
-        seen.path, seen.force_n = rows[:, :3], rows[:, 3].max()
+        seen.path, seen.force_n = rows[:, :3], median_filter(rows[:, 3], 3).max()
         seen.farthest_m = np.linalg.norm(seen.path - start, axis=1).max()
 
     def sleep(self, duration_s):

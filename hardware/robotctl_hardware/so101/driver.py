@@ -28,7 +28,9 @@ HOT_C, COOL_C = 60, 52
 """The servos cut out at 70°C, which drops the arm."""
 FRESH_S, UNATTENDED_S = 0.004, 0.25
 REST_S, REST_M, CLOSE_ENOUGH_M, TRIMMING_S = 0.04, 0.0004, 0.001, 0.4
-BLOCKED_M, STRAIN_S, FREED_M = 0.015, 0.5, 0.01
+BLOCKED_M = 0.015
+STRAINS, STRAIN_S, FREED_M = 3, 0.4, 0.015
+"""So many strains, each of at most this long, without getting this far, also mean that the arm is blocked."""
 JUMP_RAD, FASTEST_RAD_S = 0.15, 6.0
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -62,7 +64,8 @@ class So101Driver(Driver):
                 raise RigError(f"An SO-101 cannot stop in time from limits.{key}; give at most {MAX_SPEED_M_S}.")
         self._follower: Follower | None = None
         self._habits, self._is_hot = Habits(), False
-        self._strain_s, self._strained_base = 0.0, np.zeros(3)
+        self._strains_s: list[float] = []
+        self._strained_base = np.zeros(3)
         self._joints = load_joints(find_calibration(settings.calibration, rig.path))
         with ExitStack() as undo:
             self._servos = Servos(Bus(settings.port, clock), self._joints)
@@ -89,12 +92,13 @@ class So101Driver(Driver):
         return follower.force_n
 
     def hold(self) -> None:
+        """Without a good reading nothing is sent: the last goals are near, and any others might not be."""
         if (follower := self._follower) is not None:
-            with suppress(ArmFault):  # The last good reading will do for the servos that still listen.
-                self._poll()
-            follower.halt(self._reading)
-            self._follower = None
-            self._servos.aim_surely(follower.goals_rad)
+            try:
+                follower.halt(self._poll())
+                self._servos.aim_surely(follower.goals_rad)
+            finally:
+                self._follower = None
 
     def at_rest(self) -> bool:
         """While it is asked this, the arm closes in on its last setpoint."""
@@ -107,7 +111,8 @@ class So101Driver(Driver):
         if follower.has_arrived and is_still and math.dist(tip_base, self._target_base) < CLOSE_ENOUGH_M:
             self._follower = None
             return True
-        if follower.has_arrived and now_s - self._under_way_s > TRIMMING_S:
+        is_resisted = follower.force_n >= self.rig.limits.contact_force_n
+        if follower.has_arrived and (is_resisted or now_s - self._under_way_s > TRIMMING_S):
             self.hold()
         else:
             self._step(follower)
@@ -131,7 +136,7 @@ class So101Driver(Driver):
         self._camera.check()
 
     def reset(self) -> None:
-        self._follower, self._strain_s = None, 0.0
+        self._follower, self._strains_s = None, []
         self._servos.close()
         self._servos = Servos(Bus(self._settings.port, self.clock), self._joints)
         self._take_stock()
@@ -154,14 +159,15 @@ class So101Driver(Driver):
 
     def _poll(self) -> Reading:
         if self.clock.now() - self._read_s >= FRESH_S:
-            asked_s, reading = self.clock.now(), self._servos.read()
+            reading = self._servos.read()
             moved_rad = abs(reading.joints_rad - self._reading.joints_rad)
             if self._follower and moved_rad.max() > JUMP_RAD + FASTEST_RAD_S * (self.clock.now() - self._read_s):
+                self._follower = None
                 raise ArmFault(
                     f"The reading of {self._servos.names[moved_rad.argmax()]} jumped by "
                     f"{math.degrees(moved_rad.max()):.0f}°. Switch the arm off and on, then reset."
                 )
-            self._reading, self._read_s = reading, asked_s
+            self._reading, self._read_s = reading, self.clock.now()
         return self._reading
 
     def _set_off(self) -> Follower:
@@ -179,15 +185,17 @@ class So101Driver(Driver):
         reading, now_s = self._poll(), self.clock.now()
         elapsed_s, self._stepped_s = min(now_s - self._stepped_s, 4 * self.tick_s), now_s
         follower.feel(reading, elapsed_s, self._is_clear)
-        self._check_free(follower, self._kinematics.tip(reading.joints_rad), elapsed_s)
+        self._check_free(follower, self._kinematics.tip(reading.joints_rad), now_s)
         follower.advance(self._target_base, 1.1 * MAX_SPEED_M_S * self.tick_s, self.tick_s)
         self._servos.aim(follower.goals_rad)
 
-    def _check_free(self, follower: Follower, tip_base: Array, elapsed_s: float) -> None:
+    def _check_free(self, follower: Follower, tip_base: Array, now_s: float) -> None:
         """A push may meet resistance and give way. An arm that is held back, or gets nowhere again, is blocked."""
         if math.dist(tip_base, self._strained_base) > FREED_M:
-            self._strain_s, self._strained_base = 0.0, tip_base
-        is_strained = follower.force_n >= self.rig.limits.force_n / 3
-        self._strain_s += elapsed_s * is_strained
-        if follower.behind_m > BLOCKED_M or self._strain_s > STRAIN_S or (is_strained and self._is_aloft):
+            self._strains_s, self._strained_base = [], tip_base
+        if is_strained := follower.force_n >= self.rig.limits.force_n / 3:
+            follower.ease_off()
+            if not self._strains_s or now_s - self._strains_s[-1] > STRAIN_S:
+                self._strains_s.append(now_s)
+        if follower.behind_m > BLOCKED_M or len(self._strains_s) >= STRAINS or (is_strained and self._is_aloft):
             raise ArmFault("The SO-101 is blocked: it does not follow its setpoints. Free it, then reset.")

@@ -26,6 +26,8 @@ LEARNING_PER_S, SOFTNESS = 3.0, (0.4, 2.5)
 FORCE_SMOOTHING_S = 0.04
 JOINT_SPEED_RAD_S, TURN_SPEED_RAD_S = 2.5, 1.0
 """The fastest that any joint is sent, and the speed at which the gripper is pointed down, straightened and closed."""
+FLIP_RAD = 0.3
+"""A posture this far from the last is another solution for the same tip."""
 FREE_M = 0.002
 _PITCH_STEPS = np.linspace(-1, 1, 41)
 
@@ -51,6 +53,7 @@ class Follower:
         self._path_rad = self._expected_rad = np.append(reading.joints_rad[:5], reading.goals_rad[5])
         pull_rad = reading.goals_rad - self._path_rad - self._allowance_rad()
         self._trim_rad = self._free_trim_rad = pull_rad.clip(-MAX_TRIM_RAD, MAX_TRIM_RAD)
+        self._overrun_rad = kinematics.overrun_rad(self._path_rad[:5]) + 0.01  # A folded arm lies on its stops.
         self.force_n = self.behind_m = 0.0
         self.has_arrived = False
         """Whether the path has got to its target, with the gripper as it should be."""
@@ -95,23 +98,29 @@ class Follower:
         roll_rad, jaw_rad = np.clip((0.0, self._closed_rad), path_rad[4:] - turn_rad, path_rad[4:] + turn_rad)
         pitches_rad = path_rad[1:4].sum() + turn_rad * _PITCH_STEPS
         joints_rad = kinematics.solve(tip_base, pitches_rad[abs(pitches_rad - DOWN_RAD).argsort()], roll_rad)
-        if joints_rad is None or kinematics.overrun_rad(joints_rad) > kinematics.overrun_rad(path_rad[:5]) + 0.004:
+        if joints_rad is not None and abs(joints_rad - path_rad[:5]).max() > FLIP_RAD:
+            raise ArmFault("The SO-101 is bent over backwards; switch it off, fold it to its rest pose, and reset.")
+        if joints_rad is None or kinematics.overrun_rad(joints_rad) > self._overrun_rad:
             x_m, y_m, z_m = target_base
             raise ArmFault(
                 f"The SO-101 cannot reach ({x_m:.3f}, {y_m:.3f}, {z_m:.3f}) m from its base. Reset, and keep to a "
                 "smaller workspace or a lower travel height."
             )
         step_rad = np.append(joints_rad, jaw_rad) - path_rad
-        if (largest_rad := abs(step_rad).max()) > 0.3:
-            raise ArmFault("The SO-101 is bent over backwards; switch it off, fold it to its rest pose, and reset.")
+        largest_rad = abs(step_rad).max()
         step_rad *= min(1.0, JOINT_SPEED_RAD_S * tick_s / max(largest_rad, 1e-9))
         self._path_rad = path_rad + step_rad
         self._habits.ways = (self._habits.ways + step_rad / REVERSAL_RAD).clip(-1, 1)
         self.has_arrived = largest_rad < 1e-4
 
+    def ease_off(self) -> None:
+        """Drop what the trim has gathered against an obstacle."""
+        self._trim_rad = self._free_trim_rad
+
     def halt(self, reading: Reading) -> None:
         """Stay where the arm is, and stop pressing on whatever it has met. A goal of just that place would sag."""
-        self._path_rad, self._trim_rad, self._habits.ways = reading.joints_rad, self._free_trim_rad, np.zeros(6)
+        self._path_rad, self._habits.ways = reading.joints_rad, np.zeros(6)
+        self.ease_off()
 
     def _learn(self, softness: float, elapsed_s: float) -> None:
         """What the model takes over, the trim gives up."""
