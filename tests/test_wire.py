@@ -367,7 +367,7 @@ def test_curve_admits_listed_keys_and_its_own_computer_only(keys, tmp_path, monk
         assert not gets_in(laptop.folder)
 
 
-def test_key_files(keys):
+def test_key_files(keys, arm):
     public = keys.make()
     assert (keys.make(), (keys.folder / "secret.txt").stat().st_mode & 0o777) == (public, 0o600)
     (keys.folder / "clients.txt").write_text(f"\ufeff# Ours\r\n\r\n {public.hex().upper()}\tAda's laptop \r\n")
@@ -378,6 +378,7 @@ def test_key_files(keys):
     (keys.folder / "secret.txt").chmod(0o644)
     with pytest.raises(RobotctlError, match="chmod 600"):
         keys.secret()
+    assert robotctl.load_rig(arm.address).driver == "sim"
 
 
 @pytest.mark.parametrize("address", ["tcp://", "tcp://127.0.0.1:x", "tcp://127.0.0.1:99999", "udp://127.0.0.1:1"])

@@ -82,7 +82,7 @@ def reset(
     with robotctl.connect(robot, scene=None) as opened:
         cleared = opened.fault
         opened.reset()
-    report(as_json, {"cleared": cleared}, f"Cleared: {cleared}" if cleared else "The arm has no fault.")
+    report(as_json, {"cleared": cleared}, f"Cleared: {cleared}" if cleared else "The arm has no fault now.")
 
 
 def show_keys(context: typer.Context, as_json: Json = False) -> None:

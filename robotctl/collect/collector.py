@@ -21,7 +21,7 @@ from robotctl.perception.calibration import Calibration
 from robotctl.perception.scene import Scene
 from robotctl.progress import progress
 from robotctl.robot.clock import VirtualClock
-from robotctl.robot.messages import Command, Outcome
+from robotctl.robot.messages import Command
 from robotctl.robot.rig import Rig, RigSource, load_rig
 from robotctl.robot.robot import Robot, capabilities_of, connect
 
@@ -131,7 +131,7 @@ def _drive_arm(run: _Run, robot: Robot, indices: Iterator[int], stops: int) -> I
                 if setbacks > MAX_SETBACKS:
                     raise
                 resume(robot, run.calibration, loss, stops)
-        if len(episode.commands) == run.actions and episode.observations[-1].outcome is not Outcome.STOPPED:
+        if robot.stops == stops:
             yield write_shard(run.folder, iter([episode]))
     if robot.stops == stops:
         robot.send(run.calibration.park, stops)

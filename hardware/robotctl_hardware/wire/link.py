@@ -195,8 +195,11 @@ class Link:
 
     def _find_server(self) -> None:
         """A server with no key on file may be this computer's own: in the clear on loopback, or with the same key."""
-        keys = Keys()
-        self._secret, trusted = keys.secret(), keys.servers().get(str(self.endpoint))
+        keys, self._secret, trusted, key_trouble = Keys(), None, None, None
+        try:
+            self._secret, trusted = keys.secret(), keys.servers().get(str(self.endpoint))
+        except (RobotctlError, OSError) as error:
+            key_trouble = error  # It must not keep a stop from a server that needs no keys.
         candidates: list[bytes | None] = [None] if self.endpoint.is_loopback and trusted is None else []
         candidates += [trusted or public_of(self._secret)] if self._secret else []
         sockets, poller = {self._open(key): key for key in candidates}, zmq.Poller()
@@ -212,6 +215,8 @@ class Link:
         finally:
             for socket in sockets:
                 socket.close()
+        if key_trouble is not None:
+            raise key_trouble
         remedy = "check that `robotctl serve` runs there"
         if trusted and self._secret:
             remedy += ", that it allows this computer's key, and that its own key is the one in `robotctl keys`"
