@@ -6,18 +6,17 @@ import math
 import os
 import pickle
 import random
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 import numpy as np
 import pytest
 import zmq
 from numpy.testing import assert_allclose, assert_array_equal
 from point_arm import PointArm, until
+from relay import DOWN, UP, Relay
 
 import robotctl
 from robotctl import ArmFault, CameraError, Dataset, LinkError, Outcome, Robot, RobotctlError, WallClock
@@ -26,9 +25,6 @@ from robotctl_hardware.wire import door, link
 from robotctl_hardware.wire.keys import Keys
 from robotctl_hardware.wire.protocol import MAX_FRAME_BYTES, Endpoint
 from robotctl_hardware.wire.server import Server, open_server, serving
-
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-from relay import DOWN, UP, Relay
 
 SIM = robotctl.load_rig()
 SLOW = SIM.model_copy(update={"limits": SIM.limits.model_copy(update={"travel_speed_m_s": 0.01})})
@@ -371,7 +367,7 @@ def test_curve_admits_listed_keys_and_its_own_computer_only(keys, tmp_path, monk
         assert not gets_in(laptop.folder)
 
 
-def test_key_files(keys):
+def test_key_files(keys, arm):
     public = keys.make()
     assert (keys.make(), (keys.folder / "secret.txt").stat().st_mode & 0o777) == (public, 0o600)
     (keys.folder / "clients.txt").write_text(f"\ufeff# Ours\r\n\r\n {public.hex().upper()}\tAda's laptop \r\n")
@@ -382,6 +378,7 @@ def test_key_files(keys):
     (keys.folder / "secret.txt").chmod(0o644)
     with pytest.raises(RobotctlError, match="chmod 600"):
         keys.secret()
+    assert robotctl.load_rig(arm.address).driver == "sim"
 
 
 @pytest.mark.parametrize("address", ["tcp://", "tcp://127.0.0.1:x", "tcp://127.0.0.1:99999", "udp://127.0.0.1:1"])
