@@ -61,7 +61,9 @@ def calibrate(frames: np.ndarray, corners_px: list, size_m: tuple[float, float],
 
 def track(frames: np.ndarray, calibration: Calibration, box: tuple[slice, slice]) -> np.ndarray:
     """Mark every object of the first frame. White outlines are followed, red ones lost, and black ones new."""
-    arms = [ArmState(np.array([number, 0, 1.0]), np.array([1.0, 0, 0, 0]), np.empty(0)) for number in range(len(frames))]
+    arms = [
+        ArmState(np.array([number, 0, 1.0]), np.array([1.0, 0, 0, 0]), np.empty(0)) for number in range(len(frames))
+    ]
     first, *rest = (Observation(frame, arm, False, Outcome.DONE, 0, 0) for frame, arm in zip(frames, arms, strict=True))
     scene, pictures = Scene(calibration, first), []
     top = scene.top
@@ -91,11 +93,25 @@ if __name__ == "__main__":
         blocks.append(read[1])
     files = sorted(given.folder.glob("robonet/*.png"), key=lambda path: int(path.stem.split("_")[-1]))
     clips = {
-        "language_table": (blocks, [(127, 26), (520, 26), (636, 308), (20, 308)], (0.46, 0.61), 460, np.s_[:180, 150:390]),
-        "robonet": (list(map(cv2.imread, files)), [(102, 82), (228, 82), (262, 148), (78, 150)], (0.4, 0.5), 300, np.s_[20:185, 65:285]),
+        "language_table": (
+            blocks,
+            [(127, 26), (520, 26), (636, 308), (20, 308)],
+            (0.46, 0.61),
+            460,
+            np.s_[:180, 150:390],
+        ),
+        "robonet": (
+            list(map(cv2.imread, files)),
+            [(102, 82), (228, 82), (262, 148), (78, 150)],
+            (0.4, 0.5),
+            300,
+            np.s_[20:185, 65:285],
+        ),
     }
     given.out.mkdir(parents=True, exist_ok=True)
     for name, (pictures, corners_px, size_m, focal_px, box) in clips.items():
         frames = np.ascontiguousarray(np.array(pictures)[..., ::-1])
-        (path := given.out / f"{name}.png").write_bytes(encode_png(track(frames, calibrate(frames, corners_px, size_m, focal_px), box)))
+        (path := given.out / f"{name}.png").write_bytes(
+            encode_png(track(frames, calibrate(frames, corners_px, size_m, focal_px), box))
+        )
         print(path)

@@ -89,11 +89,11 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Run the benchmark, in the simulator or on your own rig, and write a report."""
-    from robotctl.control.choice import CONTROLLERS
     from robotctl.errors import check_choice
+    from robotctl.evaluation.trials import CONTESTANTS
     from robotctl.files import prepare_output
 
-    names = dict.fromkeys(check_choice("controller", name, CONTROLLERS) for name in [controller, *(compare or [])])
+    names = dict.fromkeys(check_choice("controller", name, CONTESTANTS) for name in [controller, *(compare or [])])
     if out is not None:
         prepare_output(out, ".html")
     options: dict[str, Any] = {"rig": rig, "robot": robot, "model": model, "seed": seed, "device": device}

@@ -13,15 +13,17 @@ from robotctl.robot.rig import Rig
 if TYPE_CHECKING:
     from robotctl.models.predictor import Predictor
 
-CONTROLLERS = ("mpc", "servo", "to-goal", "random", "still")
+PLANNERS = ("mpc", "mppi", "cem")
+"""`mpc` is whichever of the other two does better."""
+CONTROLLERS = (*PLANNERS, "servo", "to-goal", "random", "still")
 
 
 def make_controller(
     name: str, rig: Rig, calibration: Calibration, seed: int = 0, model: "Predictor | None" = None
 ) -> Controller:
-    """A fresh controller for one push. `mpc` uses `model`, or the shipped weights."""
+    """A fresh controller for one push. The planners use `model`, or the shipped weights."""
     rng = np.random.default_rng([seed, 2])
-    match check_choice("controller", name, CONTROLLERS):
+    match name := check_choice("controller", name, CONTROLLERS):
         case "servo":
             return Servo(rig)
         case "to-goal":
@@ -30,8 +32,8 @@ def make_controller(
             return RandomPushes(rig, calibration, rng)
         case "still":
             return Still()
-    # Only this controller needs torch.
-    from robotctl.control.mpc import Mpc
+    # Only the planners need torch.
+    from robotctl.control.mpc import Mpc, MpcConfig
     from robotctl.models.checkpoint import load_model
 
-    return Mpc(rig, model or load_model(), rng)
+    return Mpc(rig, model or load_model(), rng, MpcConfig() if name == "mpc" else MpcConfig(method=name))

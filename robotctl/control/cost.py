@@ -18,6 +18,8 @@ TURN_LEVER_M = 0.045
 """A radian of turn left costs this much, however close together the points are."""
 SPIN_LEVER_M = 0.012
 """Where no turn is asked for, turning costs this much a radian: it hides what the tracker knows."""
+QUICK_TURN_RAD, QUICK_TURN_LEVER_M = 0.35, 0.03
+"""Turning farther than this in one move costs this much a radian: the tracker may not keep up."""
 RISK_WEIGHT = 0.5
 """The cost of the model's own uncertainty, which is large where objects tumble."""
 PROTECTED_WEIGHT, BYSTANDER_WEIGHT, RIM_WEIGHT = 6.0, 0.1, 1.0
@@ -56,8 +58,16 @@ class Cost:
         )
         self._flat = tensor(scene.calibration.workspace.bounds(-0.01))
         self._top, self._tool_radius_m = scene.top, scene.calibration.tool.radius_m
-        self._edge = as_complex(moving.edge_plane(EDGE_POINTS) - moving.centre_plane)
         self._protected_m = np.min([body.distance for body in leg.protected], axis=0) if leg.protected else None
+        self._edges = {
+            index: as_complex(body.edge_plane(EDGE_POINTS) - body.centre_plane)
+            for index, body in enumerate(scene.bodies if leg.protected else [])
+            if body is moving
+            or (
+                body not in leg.protected and min(other.distance[body.mask > 0].min() for other in leg.protected) < 0.03
+            )
+        }
+        """The outlines of the bodies that could be pushed into a protected one."""
 
     def __call__(self, points: Points, tool_table: Array) -> Array:
         """The cost (N, T) of points (N, T, P) with the tool at (N, T, 2)."""
@@ -65,9 +75,12 @@ class Cost:
         own_sigma_m, handle_sigma_m = points.sigma_m.split([self.marks, len(self._weights)], -1)
         shifts_m = (handles - self._handles_plane).norm(dim=-1) + 0.3 * handle_sigma_m
         left, right = handles.unflatten(-2, (-1, 2)).unbind(-2)
-        centres, turn = (left + right) / 2, torch.view_as_complex((right - left)[..., self._moving, :]).sgn()
+        centres, turns = (left + right) / 2, torch.view_as_complex(right - left).sgn()
+        turn = turns[..., self._moving]
         overhang_m = torch.maximum(self._flat[0] - centres, centres - self._flat[1]).relu()
         total = shifts_m @ self._weights / 2 + RIM_WEIGHT * overhang_m.sum((-2, -1))
+        haste_rad = (turn[:, 1:] * turn[:, :-1].conj()).angle().abs() - QUICK_TURN_RAD
+        total[:, 1:] += self._caution * QUICK_TURN_LEVER_M * haste_rad.relu().cumsum(1)
 
         squared = (own - self._goals_plane).square().sum(-1).mean(-1)
         if self.marks > 1:
@@ -78,11 +91,12 @@ class Cost:
         cost = (total + squared.sqrt() + self._caution * RISK_WEIGHT * own_sigma_m.mean(-1)).numpy(force=True)
         if self._protected_m is not None:
             # The model is least sure of grazing contact, so protected bodies also get room.
-            centre = as_complex(centres[..., self._moving, :].numpy(force=True))
-            edge = as_xy(centre[..., None] + turn.numpy(force=True)[..., None] * self._edge)
-            body_gap_m = self._top.sample(self._protected_m, edge).min(-1)
-            tool_gap_m = self._top.sample(self._protected_m, tool_table) - self._tool_radius_m
-            cost = cost + GAP_WEIGHT * np.maximum(PROTECTED_GAP_M - np.stack([body_gap_m, tool_gap_m]), 0).sum(0)
+            places, spins = as_complex(centres.numpy(force=True)), turns.numpy(force=True)
+            gaps_m = [self._top.sample(self._protected_m, tool_table) - self._tool_radius_m]
+            for index, edge in self._edges.items():
+                outline = as_xy(places[..., index, None] + spins[..., index, None] * edge)
+                gaps_m.append(self._top.sample(self._protected_m, outline).min(-1))
+            cost = cost + GAP_WEIGHT * np.maximum(PROTECTED_GAP_M - np.stack(gaps_m), 0).sum(0)
         return cost
 
     def motions(self, points_plane: Array) -> dict[Body, Array]:

@@ -83,6 +83,7 @@ def push(
     tolerance_m: float = 0.01,
     seed: int = 0,
     on_step: Callable[[Glimpse], bool | None] | None = None,
+    perceive: Callable[[Calibration, Observation], Scene] = Scene,
 ) -> PushResult:
     """Push until every point of `goal` is seen within `tolerance_m` of its place, with the arm lifted away.
 
@@ -90,6 +91,7 @@ def push(
     A bad goal raises before the arm moves.
     `robot.stop()`, from any thread, ends the push.
     `on_step` is called before each command, and may block. If it returns True, the loop looks and decides afresh.
+    `perceive` puts another tracker in place of `Scene`.
     """
     check_range("max_actions", max_actions, 1, MAX_ACTIONS)
     check_range("tolerance_m", tolerance_m, 0.002, 0.1)
@@ -99,7 +101,7 @@ def push(
     calibration.check_rig(robot.rig)
     arm = _Arm(robot, calibration, stops)
     observation = arm.carry_out(None)[1]
-    scene = Scene(calibration, observation)
+    scene = perceive(calibration, observation)
     goal = goal if isinstance(goal, Goal) else goal_from_image(scene, goal)
     objective = Objective(scene, goal)
     if isinstance(controller, str):
@@ -117,7 +119,7 @@ def push(
         frame, (sent, observation) = observation.frame, arm.carry_out(calibration.park)
         steps.append(Step(frame, np.array([start for start, _ in goal.moves]), None, sent, observation.outcome, None))
         if observation.outcome is Outcome.DONE:
-            scene = Scene(calibration, observation)
+            scene = perceive(calibration, observation)
             objective = Objective(scene, goal)
     referee = _Referee(scene, objective, tolerance_m)
     tracking_s, gave_up = 0.0, False

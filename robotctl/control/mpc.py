@@ -10,24 +10,20 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from robotctl.arrays import Array, heading, norm, polar, shorten
-from robotctl.control.cem import refine
+from robotctl.arrays import Array, heading, norm, polar
 from robotctl.control.controller import Decision
-from robotctl.control.cost import Cost
 from robotctl.control.goals import Objective
 from robotctl.control.route import Leg, Router
+from robotctl.control.sampling import METHODS, refine
+from robotctl.control.search import Search
 from robotctl.control.setbacks import Setbacks
-from robotctl.errors import ModelError, check_range
-from robotctl.models.predictor import Predictor
-from robotctl.perception.body import Body
+from robotctl.errors import ModelError, check_choice, check_range
+from robotctl.models.predictor import Forecaster
 from robotctl.perception.scene import Scene
 from robotctl.robot.messages import Move, Travel
 from robotctl.robot.rig import Rig
 
-LANDING_COST_M = 0.0005
 LANDINGS_APART_M = 0.015
-EDGE_M = 0.0015
-"""Plans stay this far inside the envelope, so that none is clamped."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +36,8 @@ class MpcConfig:
     samples: int = 64
     elites: int = 8
     iterations: int = 3
+    method: str = "mppi"
+    """Or "cem"."""
 
     def __post_init__(self) -> None:
         check_range("horizon", self.horizon, 1, 100)
@@ -48,10 +46,11 @@ class MpcConfig:
         check_range("samples", self.samples, 2, 10_000)
         check_range("elites", self.elites, 1, self.samples)
         check_range("iterations", self.iterations, 1, 100)
+        object.__setattr__(self, "method", check_choice("method", self.method, METHODS))
 
 
 class Mpc:
-    def __init__(self, rig: Rig, model: Predictor, rng: np.random.Generator, config: MpcConfig | None = None) -> None:
+    def __init__(self, rig: Rig, model: Forecaster, rng: np.random.Generator, config: MpcConfig | None = None) -> None:
         self._rig, self._model, self._rng, self._config = rig, model, rng, config or MpcConfig()
         self._warm_moves = np.zeros((self._config.horizon, 2))
         self._router = Router()
@@ -61,8 +60,8 @@ class Mpc:
     def decide(self, scene: Scene, objective: Objective) -> Decision | None:
         config, leg = self._config, self._router.next_leg(scene, objective)
         may_stay = self._setbacks.review(scene, leg.group) and scene.tool_is_lowered
-        search = _Search(self._rig, self._model, scene, leg, self._setbacks)
-        plans = self._propose(scene, leg.group.body, search, may_stay)
+        search = Search(self._rig, self._model, scene, leg, self._setbacks)
+        plans = self.propose(scene, leg, search, may_stay)
         if not len(plans):
             return None
         staying = norm(plans[:, 0] - search.tool) == 0
@@ -83,6 +82,7 @@ class Mpc:
             plans[seeds],
             spread,
             self._rng,
+            method=config.method,
             samples=config.samples,
             elites=config.elites,
             iterations=config.iterations,
@@ -107,9 +107,10 @@ class Mpc:
             plans[np.argsort(costs)[: np.isfinite(costs).sum()]].cumsum(1),
         )
 
-    def _propose(self, scene: Scene, body: Body, search: "_Search", may_stay: bool) -> Array:
+    def propose(self, scene: Scene, leg: Leg, search: Search, may_stay: bool) -> Array:
         """Nearly straight pushes of all lengths into the body: from landings, and from where the tool is."""
         rng, count, horizon = self._rng, self._config.proposals, self._config.horizon
+        body = leg.group.body
         spots = search.landing.around(body.distance)
         starts = [rng.choice(spots, count - count // 4)] if len(spots) else []
         starts += [np.tile(search.tool, (count // 4, 1))] if may_stay else []
@@ -124,42 +125,3 @@ class Mpc:
         if may_stay:
             plans[-1, 1:] = self._warm_moves
         return plans
-
-
-class _Search:
-    """One replan's scene, encoded once."""
-
-    def __init__(self, rig: Rig, model: Predictor, scene: Scene, leg: Leg, setbacks: Setbacks) -> None:
-        self._rig, self._model = rig, model
-        self.tool, self.landing = scene.tip_table[:2], scene.landing_map(setbacks.dead_ends)
-        self.cost = Cost(scene, leg, setbacks.caution, model.device)
-        self._state = model.encode(scene, self.cost.spots)
-
-    def score(self, plans: Array) -> Array:
-        """Bound plans (..., 1 + horizon, 2) in place, and return their costs."""
-        low, high = self._rig.workspace.bounds(self._rig.workspace.rim_reach_m - EDGE_M)
-        tool = plans[..., 0, :]
-        for move in np.moveaxis(plans, -2, 0)[1:]:
-            step_m = self._rig.limits.step_m
-            move[...] = shorten((tool + shorten(move, step_m)).clip(low, high) - tool, step_m)
-            tool = tool + move
-        flat = plans.reshape(-1, *plans.shape[-2:])
-        lands = norm(flat[:, 0] - self.tool) > 0
-        costs = self.cost(self._model.rollout(self._state, self.actions(flat))[1], flat.cumsum(1))
-        # A plan may stop at its best moment. Averaging over time rewards getting there soon, and a
-        # landing takes one action longer.
-        so_far = np.minimum.accumulate(costs[:, 1:], axis=1)
-        timeline = so_far.sum(1) + np.where(lands, costs[:, 0], so_far[:, -1])
-        total = (timeline / costs.shape[1] + so_far[:, -1]) / 2 + LANDING_COST_M * lands
-        total[lands & ~self.landing.allows(flat[:, 0])] = np.inf
-        return total.reshape(plans.shape[:-2])
-
-    def preview(self, plan: Array) -> tuple[Array, Array]:
-        """Where all spots are now and after each of the plan's moves, (1 + horizon, P, 2), and their sigmas."""
-        points = self._model.rollout(self._state, self.actions(plan[None]))[1]
-        return points.mean_plane[0].numpy(force=True), points.sigma_m[0].numpy(force=True)
-
-    def actions(self, plans: Array) -> Array:
-        actions = np.concatenate([plans, np.zeros_like(plans[..., :1])], -1)
-        actions[:, 0] += (*-self.tool, 1)
-        return actions

@@ -2,12 +2,19 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from robotctl.arrays import Array
+from robotctl.control.controller import Controller
 from robotctl.control.goals import Goal
+from robotctl.perception.calibration import Calibration
+from robotctl.perception.scene import Scene
+from robotctl.robot.messages import Observation
 from robotctl.robot.rig import Rig, Workspace
 from robotctl.robot.robot import Robot
+
+if TYPE_CHECKING:
+    from robotctl.models.predictor import Predictor
 
 ACTIONS = {"point": 40, "pose": 60, "clutter": 80, "pair": 100}
 """Each suite's budget."""
@@ -41,6 +48,10 @@ class Verdict:
     """A link hit the table, the rim or an object (the rod on objects aside), or the force limit was passed."""
 
 
+class Oracle(Controller, Protocol):
+    def perceive(self, calibration: Calibration, observation: Observation) -> Scene: ...
+
+
 class Benchmark(Protocol):
     robot: Robot
 
@@ -53,8 +64,13 @@ class Benchmark(Protocol):
     def start(self, suite: str, seed: int) -> Goal:
         """Lay out the task that these arguments and the rig determine."""
 
+    def oracle(self, model: "Predictor") -> Oracle:
+        """A controller for the task in progress that knows the true poses and physics."""
+
     def seen_px(self) -> Array:
         """Where the clicked points really were in each frame taken since `start`, (frames, P, 2)."""
 
     def judge(self) -> Verdict:
         """Lift the arm away, let everything come to rest, and score the task."""
+
+    def close(self) -> None: ...

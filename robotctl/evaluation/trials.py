@@ -1,6 +1,7 @@
 """Running the benchmark: independent trials in parallel, and their summary."""
 
 import itertools
+from contextlib import closing
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 
 from robotctl.arrays import Array
 from robotctl.control.animation import encode_gif
-from robotctl.control.choice import CONTROLLERS
+from robotctl.control.choice import CONTROLLERS, PLANNERS
 from robotctl.control.loop import PushResult, push
 from robotctl.errors import GoalError, RobotctlError, check_choice, check_range, check_seed
 from robotctl.evaluation.diagnosis import RULES, Cause, diagnose
@@ -20,6 +21,7 @@ from robotctl.parallel import run_jobs, worker_count
 from robotctl.perception.calibrate import calibrate, calibration_for
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.camera import Camera
+from robotctl.perception.scene import Scene
 from robotctl.plugins import load_plugin
 from robotctl.progress import progress
 from robotctl.robot.messages import Outcome
@@ -34,6 +36,8 @@ FIRST_TEST_SEED = 1_000_000
 MAX_TRIALS = 100_000
 TRIALS_PER_JOB = 5
 REPLAYS = 3
+CONTESTANTS = (*CONTROLLERS, "oracle")
+WITH_MODEL = (*PLANNERS, "oracle")
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def evaluate(
     show_progress: bool = False,
 ) -> Evaluation:
     """Run the tasks of seeds `seed` to `seed + trials - 1`, which are the same for every controller."""
-    suite, controller = check_choice("suite", suite, ACTIONS), check_choice("controller", controller, CONTROLLERS)
+    suite, controller = check_choice("suite", suite, ACTIONS), check_choice("controller", controller, CONTESTANTS)
     check_range("trials", trials, 1, MAX_TRIALS)
     check_seed(seed)
     rig = check_choice("rig", rig, ("clean", "rough"))
@@ -101,8 +105,8 @@ def evaluate(
         work = partial(_run_trials, base, calibration, suite, controller, model, device)
         results = itertools.chain.from_iterable(run_jobs(work, jobs, workers))
     else:
-        if rig != "clean":
-            raise RobotctlError("Only a simulator in this process can be made rough; leave out --rig.")
+        if rig != "clean" or controller == "oracle":
+            raise RobotctlError("Only a simulator in this process has a rough rig and an oracle; leave those out.")
         from robotctl.evaluation import own_rig
 
         results = own_rig.run_trials(robot, suite, objects, controller, model, device, range(seed, seed + trials))
@@ -142,7 +146,7 @@ def evaluate(
         reliability_grade=reliability_grade(fair / trials),
         failures={cause: causes.count(cause) for cause in RULES},
         progress_ratio=achieved_m / predicted_m if predicted_m > 0 else None,
-        model=str(model or "shipped") if controller == "mpc" else None,
+        model=str(model or "shipped") if controller in WITH_MODEL else None,
         rig_settings=base.model_dump(mode="json"),
         details=done,
         replays={trial.seed: gif for trial, gif in worst},
@@ -159,17 +163,19 @@ def benchmark_rig(robot: RigSource, objects: Path | str) -> Rig:
 def run_trial(
     benchmark: Benchmark, calibration: Calibration, suite: str, seed: int, controller: str, model: "Predictor | None"
 ) -> tuple[Trial, PushResult | None]:
-    """One task. The controller gets the robot and the goal's pixels, and nothing else of the benchmark."""
+    """One task. Any controller but the oracle gets the robot and the goal's pixels, and nothing else of the benchmark."""
     goal = benchmark.start(suite, seed)
+    oracle = benchmark.oracle(model) if controller == "oracle" and model else None
     try:
         result = push(
             benchmark.robot,
             goal,
             calibration=calibration,
             model=model,
-            controller=controller,
+            controller=oracle or controller,
             max_actions=ACTIONS[suite],
             seed=seed,
+            perceive=oracle.perceive if oracle else Scene,
         )
     except GoalError:
         result = None
@@ -204,8 +210,8 @@ def _run_trials(
     With no calibration, each seed gets a rough rig of its own, and calibrates it.
     """
     model = None
-    if controller == "mpc":
-        from robotctl.models.checkpoint import load_model  # Only this controller needs torch.
+    if controller in WITH_MODEL:
+        from robotctl.models.checkpoint import load_model  # Only these need torch.
 
         model = load_model(path, device)
     make_benchmark: type[Benchmark] = load_plugin("benchmarks", rig.driver)
@@ -213,7 +219,7 @@ def _run_trials(
     for seed in seeds:
         own_rig = rig if calibration else make_benchmark.roughened(rig, seed)
         benchmark = make_benchmark(own_rig)
-        with benchmark.robot:
+        with closing(benchmark):
             done.append(run_trial(benchmark, calibration or calibrate(own_rig), suite, seed, controller, model))
     failed = [trial for trial, result in done if result and not trial.within(0.02)]
     worst = max(failed, key=lambda trial: trial.verdict.error_m, default=None)

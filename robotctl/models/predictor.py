@@ -1,9 +1,9 @@
 """The interface that every model of pushing shares."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -25,6 +25,16 @@ class Points:
     """(..., P, 2), metres."""
     sigma_m: Tensor
     """(..., P), the standard deviation along each axis."""
+
+
+class Forecaster(Protocol):
+    """What a planner needs of a model."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Callable[[Array], Points]:
+        """A function from action sequences (N, T, 3) to where the spots are after each step."""
 
 
 class Predictor(torch.nn.Module, ABC, Generic[State]):
@@ -56,6 +66,10 @@ class Predictor(torch.nn.Module, ABC, Generic[State]):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Callable[[Array], Points]:
+        state = self.encode(scene, spots)
+        return lambda actions: self.rollout(state, actions)[1]
 
     def rollout(self, state: State, actions: Tensor | Array) -> tuple[list[State], Points]:
         """The state and the points (N, T, P) after each step of action sequences (N, T, 3)."""

@@ -17,7 +17,8 @@ from robotctl.perception.topview import TopView, View
 
 HEIGHT_SIGMA_M = 0.006
 MIN_MATCH = 0.5
-MAX_UPSET = 0.25
+MAX_UPSET, MAX_SURPRISE, MAX_NUDGE_M = 0.3, 0.08, 0.008
+"""Past any of these, the object has probably tumbled."""
 PRISM_MISMATCH = 0.08
 TURN_SIGMA_RAD, SURE_TURN_SIGMA_RAD = 0.25, 0.03
 UNSEEN_SPIN = 0.2
@@ -99,16 +100,16 @@ class Body:
             self._check(mark)
 
     def _check(self, mark: Mark) -> None:
-        assert self.fit is not None
-        if self.upset > MAX_UPSET:
-            mark.doubt_m = math.hypot(mark.doubt_m, 2 * self.template.radius_m)
-        if not self.fit.turn_seen:
+        assert self.relief is not None
+        if not self.turn_seen:
             share = min(norm(mark.point_plane - self.centre_plane) / self.template.radius_m, 1.5)
             mark.doubt_m = math.hypot(mark.doubt_m, UNSEEN_SPIN * share * norm(self.motion))
         # Wherever a point of the object is, it appears inside the object's outline.
         if self._top.sample(self.distance, mark.point_plane) > 0:
             offsets = self._top.cells_plane[self.mask > 0] - mark.point_plane
             mark.nudge_plane = offsets[norm(offsets).argmin()]
+        if self.upset > MAX_UPSET or self.relief.surprise > MAX_SURPRISE or norm(mark.nudge_plane) > MAX_NUDGE_M:
+            mark.doubt_m = math.hypot(mark.doubt_m, 2 * self.template.radius_m)
 
     def _set_mask(self, mask: Array, view: View) -> None:
         """`mask` is all of the object, hidden parts included."""

@@ -59,5 +59,3 @@ class Mark:
         belief = belief / belief.sum()
         places = self._relief.appear(self.ray, HEIGHTS_M)
         self.height_m, self._place_plane = float(belief @ HEIGHTS_M), as_xy(belief @ places)
-        self.spread_m = float(np.sqrt(belief @ np.abs(places - belief @ places) ** 2))
-        """How far off the point may be, through its height."""

@@ -50,7 +50,7 @@ def _common_tints(piece: Array, tints: Array) -> Iterator[Array]:
     while len(samples):
         near = np.linalg.norm(samples[:, None] - samples, axis=-1) < SAME_TINT
         own = near[near.sum(1).argmax()]
-        if not 0.4 * MIN_PATCH_CELLS < own.sum() / 150 * len(inner) or own.sum() > 145:
+        if not own.sum() / 150 * len(inner) > 0.4 * MIN_PATCH_CELLS or own.sum() > 145:
             return
         yield np.linalg.norm(tints - samples[own].mean(0), axis=-1)
         samples = samples[~own]

@@ -1,18 +1,23 @@
-"""The benchmark's judge: the only reader of the world's true state."""
+"""The benchmark's judge: with the oracle, the only reader of the world's true state."""
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from robotctl.arrays import Array, heading, norm, wrap
 from robotctl.control.goals import Goal
-from robotctl.evaluation.protocol import Verdict
+from robotctl.evaluation.protocol import Oracle, Verdict
 from robotctl.robot.clock import Clock, VirtualClock
 from robotctl.robot.rig import Rig
 from robotctl.robot.robot import Robot
 from robotctl_sim.driver import SimDriver
 from robotctl_sim.settings import SimSettings
 from robotctl_sim.tasks import Task, draw_task
+from robotctl_sim.world import World
+
+if TYPE_CHECKING:
+    from robotctl.models.predictor import Predictor
 
 WATCH_EVERY_TICKS = 4
 KEPT_RADIUS_M = 0.025
@@ -59,6 +64,7 @@ class SimBenchmark:
     def __init__(self, rig: Rig) -> None:
         self.driver = WatchedDriver(rig, VirtualClock())
         self.robot = Robot(self.driver)
+        self._twin: World | None = None
 
     @staticmethod
     def roughened(rig: Rig, seed: int) -> Rig:
@@ -67,11 +73,24 @@ class SimBenchmark:
     def start(self, suite: str, seed: int) -> Goal:
         self.robot.new_scene(seed, "empty")
         self.task = draw_task(self.driver.world, suite, seed)
+        self._drawn = suite, seed
         self.driver.forget()
         self._kept_start = self._kept_points_table()
         self._seen_table: list[Array] = []
         self.driver.on_capture = lambda: self._seen_table.append(self.true_points_table())
         return self.task.goal
+
+    def oracle(self, model: "Predictor") -> Oracle:
+        from robotctl_sim import oracle  # Only this needs torch.
+
+        self._twin = self._twin or World(self.driver.rig)
+        draw_task(self._twin, *self._drawn)
+        return oracle.Oracle(self.driver.world, self._twin, model, np.random.default_rng([self._drawn[1], 2]))
+
+    def close(self) -> None:
+        self.robot.close()
+        if self._twin is not None:
+            self._twin.close()
 
     def seen_px(self) -> Array:
         return self.driver.world.camera.project(np.array(self._seen_table))

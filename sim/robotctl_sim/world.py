@@ -140,6 +140,11 @@ class World:
         self._tip_table = np.array(self.rod_pose()[0])
         self._command(self.joints_rad().tolist())
 
+    def put_tool(self, tip_table: Array) -> None:
+        """Have the arm be somewhere, without moving it there."""
+        self._tip_table, self._arm_is_behind, self._ceiling_m = tip_table, True, math.inf
+        self.sync_arm()
+
     def sync_arm(self) -> None:
         """Put the arm where a skipped flight has taken it."""
         if self._arm_is_behind:
@@ -220,8 +225,7 @@ class World:
         bullet.changeDynamics(
             self.arm, self.rod, lateralFriction=ROD_FRICTION, contactStiffness=ROD_STIFFNESS_N_M, contactDamping=5
         )
-        self._tip_table, self._arm_is_behind, self._ceiling_m = self.home_table, True, math.inf
-        self.sync_arm()
+        self.put_tool(self.home_table)
         self._find_ceiling()
 
     def _add_object(self, item: Item, rng: np.random.Generator, slot: int) -> int:
