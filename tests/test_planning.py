@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -6,29 +8,33 @@ from worlds import open_world, pixel_on, place, true_pixel
 
 import robotctl
 from robotctl import Goal, Move, Mpc, MpcConfig, Scene
-from robotctl.control.cem import refine
 from robotctl.control.goals import Objective
-from robotctl.errors import GoalError, ModelError, RobotctlError
+from robotctl.control.sampling import refine
+from robotctl.errors import CameraError, GoalError, ModelError, RobotctlError
 from robotctl.models.rigid import RigidPredictor
 
 
-def search(cost, elites=6):
+def search(cost, method, elites=6):
     starts = np.array([[-2.0, 0.5], [2.0, 0.5]])
-    return refine(cost, starts, np.array(0.5), np.random.default_rng(0), samples=50, elites=elites, iterations=12)
+    rng = np.random.default_rng(0)
+    return refine(cost, starts, np.array(0.5), rng, method=method, samples=50, elites=elites, iterations=12)
 
 
+@pytest.mark.parametrize("method", ["cem", "mppi"])
 @pytest.mark.parametrize("elites", [1, 6])
-def test_each_search_finds_its_own_minimum_past_nan(elites):
+def test_each_search_finds_its_own_minimum_past_nan(method, elites):
     def two_wells(x):
         return np.where(x[..., 1] > 0.6, np.nan, (np.abs(x[..., 0]) - 1.5) ** 2 + x[..., 1] ** 2)
 
-    best, costs = search(two_wells, elites)
+    best, costs = search(two_wells, method, elites)
     assert_allclose(best, [[-1.5, 0], [1.5, 0]], atol=0.05)
     assert (costs < 0.003).all()
 
 
-def test_equal_costs_keep_the_starting_point():
-    assert search(lambda x: np.ones(x.shape[:2]))[0].tolist() == [[-2, 0.5], [2, 0.5]]
+@pytest.mark.parametrize("method", ["cem", "mppi"])
+@pytest.mark.parametrize("cost", [1.0, np.nan])
+def test_equal_costs_keep_the_starting_point(method, cost):
+    assert search(lambda x: np.full(x.shape[:2], cost), method)[0].tolist() == [[-2, 0.5], [2, 0.5]]
 
 
 @pytest.fixture
@@ -178,3 +184,32 @@ def test_a_goal_image_moves_what_differs_and_keeps_the_rest(table, calibration, 
     assert_allclose(world.pose(first)[0], position, atol=0.008)
     assert_allclose(world.pose(first)[1], rotation, atol=0.2)
     assert_allclose(world.pose(second)[0], kept, atol=0.002)
+
+
+def test_a_saved_goal_comes_back_in_the_pixels_of_any_copy_of_its_picture(tmp_path):
+    path = tmp_path / "goal.json"
+    Goal([((99.5, 199.5), (299.5, 9.5))], [(-0.5, 399.5)], (400, 400)).save(path)
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes() + b"\r\n")
+    goal = Goal.load(path).for_image(200, 200)
+    assert (goal.moves, goal.keep) == ([[[49.5, 99.5], [149.5, 4.5]]], [[-0.5, 199.5]])
+    with pytest.raises(GoalError, match="another shape"):
+        goal.for_image(640, 480)
+    for text in ("", "[]", '{"moves": []}', '{"moves": [[[1, 2], [3, NaN]]]}', '{"format_version": 2, "moves": []}'):
+        path.write_text(text)
+        with pytest.raises(GoalError):
+            Goal.load(path)
+
+
+def test_a_push_goes_on_after_the_camera_drops_out(table, calibration, model, monkeypatch):
+    robot, world, first, _ = table
+    capture, count = robot.driver.capture, itertools.count()
+
+    def flaky():
+        if next(count) in (3, 4):
+            raise CameraError("The camera is gone.")
+        return capture()
+
+    monkeypatch.setattr(robot.driver, "capture", flaky)
+    result = robotctl.push(robot, Goal([(pixel_on(world, first)[0], (128, 100))]), calibration=calibration, model=model)
+    assert result.reached
+    assert result.steps[2].outcome is robotctl.Outcome.STOPPED

@@ -3,25 +3,12 @@ import pytest
 import safetensors.torch
 import torch
 from numpy.testing import assert_allclose
-from worlds import open_world, pixel_on, place, true_pixel
+from worlds import pixel_on, poised, true_pixel
 
 import robotctl
 from robotctl import Scene
 from robotctl.errors import ModelError
 from robotctl.models.checkpoint import SHIPPED, read_header, save_model
-
-
-def poised(sim_rig, calibration, seed):
-    """The tool, lowered, almost touching one object from -y."""
-    robot, world = open_world(sim_rig(objects="flat-dev", object_count=1), seed)
-    (body,) = world.objects
-    place(world, body, 0, 0)
-    scene = Scene(calibration, robot.observe())
-    robot.travel(0.004, -0.09)
-    while robot.wait() and not world.bullet.getClosestPoints(world.arm, body, 0.003):
-        robot.move(0, 0.002)
-    scene.update(robot.observe())
-    return robot, world, body, scene
 
 
 def test_predicted_pixels_and_frames_beat_nothing_moves(sim_rig, calibration, model):

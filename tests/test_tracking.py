@@ -11,6 +11,7 @@ from robotctl.collect.explorer import Explorer
 from robotctl.perception.colour import flatten_shading
 from robotctl.perception.segmentation import find_objects
 from robotctl.perception.topview import top_view
+from robotctl_sim.benchmark import SimBenchmark
 
 
 def follow(scene, world, body):
@@ -30,7 +31,7 @@ def test_points_stay_on_objects_through_random_play(sim_rig, rough, median_px, w
         robot.new_scene(seed)
         scene, explorer = Scene(calibration, robot.observe()), Explorer(rig, calibration, np.random.default_rng(seed))
         seen = [body for body in world.objects if scene.body_at(scene.top.from_pixels(pixel_on(world, body)[0]))]
-        assert len(seen) >= 3 - rough  # Among shadows, an object of the table's own colour can be missed.
+        assert len(seen) == 3
         followed = [(follow(scene, world, body)[1], body, world.pose(body)[0]) for body in seen]
         for _ in range(25):
             robot.send(explorer.act(scene.observations[-1]))
@@ -54,11 +55,38 @@ def single(sim_rig, calibration):
 
 def test_a_full_turn_is_measured(single):
     robot, world, body, scene, mark, error_px = single
-    for _ in range(18):
+    turned_deg = 0
+    for step in range(1, 19):
         place(world, body, -0.05, 0, np.radians(20))
         scene.update(robot.observe())
-        assert np.degrees(mark.body.motion[2]) == pytest.approx(20, abs=3)
+        turned_deg += np.degrees(mark.body.motion[2])
+        assert turned_deg == pytest.approx(20 * step, abs=6)
         assert error_px() < 2
+    assert turned_deg == pytest.approx(360, abs=1)  # Back at the first keyframe, the drift is gone.
+
+
+@pytest.mark.parametrize("seed", [6, 31, 42, 48, 65])
+def test_a_tall_irregular_object_is_followed_through_a_turn(sim_rig, calibration, seed):
+    """An upright prism is 13° to 45° off on these."""
+    benchmark = SimBenchmark(sim_rig(objects="blobs-dev"))
+    benchmark.start("pose", seed)
+    robot, world, body = benchmark.robot, benchmark.driver.world, benchmark.task.bodies[0]
+    for number, other in enumerate(world.objects):
+        place(world, other, *((0, 0) if other == body else (0.8, 0.3 * number)))
+
+    def look():
+        return dataclasses.replace(first, frame=world.studio.shoot(0))
+
+    first = robot.observe()
+    scene = Scene(calibration, look())
+    (mark, error_px), turned_rad = follow(scene, world, body), 0
+    for _ in range(6):
+        place(world, body, 0, 0, np.radians(14))
+        scene.update(look())
+        turned_rad += mark.body.motion[2]
+    assert np.degrees(turned_rad) == pytest.approx(84, abs=7)
+    assert error_px() < 10  # Within 2 cm.
+    benchmark.close()
 
 
 def test_an_object_behind_the_arm_is_remembered(single):
@@ -101,6 +129,26 @@ def test_touching_shapes_are_split_by_colour_and_not_by_shading(second_colour, c
     parts = find_objects(mask, flatten_shading(image))
     assert len(parts) == count
     assert np.array_equal(np.sum(parts, axis=0), mask)
+
+
+def test_a_wide_contact_is_split_and_a_pattern_is_not():
+    image = np.zeros((100, 160, 3), np.uint8)
+    image[30:70, 10:40], image[42:58, 40:70] = (200, 30, 30), (30, 160, 40)
+    image[30:70, 90:120], image[30:70, 120:150] = (200, 30, 30), (30, 160, 40)
+    parts = find_objects(image.any(-1).astype(np.uint8) * 255, flatten_shading(image))
+    assert sorted(map(cv2.countNonZero, parts)) == pytest.approx([480, 1200, 2400], rel=0.05)
+
+
+def test_on_a_grained_table_an_object_of_its_hue_is_seen_and_a_shadow_is_not(sim_rig):
+    rig = sim_rig(rough=True)
+    calibration, (robot, _) = robotctl.calibrate(rig), open_world(rig, kind="empty")
+    seen = robot.observe()
+    frame = seen.frame.copy()
+    frame[120:150, 80:110] = 0.8 * frame[120:150, 80:110].mean((0, 1))
+    frame[120:150, 150:180] = 0.65 * frame[120:150, 150:180]
+    scene = Scene(calibration, dataclasses.replace(seen, frame=frame))
+    (body,) = scene.bodies
+    assert scene.top.to_pixels(body.centre_plane) == pytest.approx((94.5, 134.5), abs=2)
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -7,12 +7,16 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from numpy.testing import assert_allclose
+from worlds import poised
 
 import robotctl
 from robotctl.errors import DataError, ModelError
 from robotctl.models import examples
 from robotctl.models.checkpoint import SHIPPED, read_header, save_model
-from robotctl.models.rigid import RigidPredictor
+from robotctl.models.probes import Outlines
+from robotctl.models.rigid import Belief, RigidPredictor
+from robotctl.models.runs import RunRecorder, Runs
 
 
 def test_collect_train_push_learns(cli, tmp_path):
@@ -69,16 +73,42 @@ def test_held_out_episodes_are_not_trained_on(dataset, tmp_path):
     (shard,) = robotctl.Dataset(dataset).shards
     path, count = examples.Extraction(shard, tmp_path, np.inf).run()
     stored = safetensors.torch.load_file(path)
-    first, *rest = [examples.episode_examples(episode).half() for episode in shard.episodes()]
+    first, *rest = map(examples.episode_examples, shard.episodes())
     assert count == 6
-    assert torch.equal(stored["validation"], first)
-    assert torch.equal(stored["training"], torch.cat(rest))
+    for kind in ("pushes", "runs"):
+        assert torch.equal(stored[f"validation {kind}"], first[kind])
+        assert torch.equal(stored[f"training {kind}"], torch.cat([episode[kind] for episode in rest]))
+
+
+def test_stored_runs_are_predicted_as_the_planner_would_and_train_through_every_step(sim_rig, calibration, model):
+    recorder, expected, truth = RunRecorder(), [], []
+    for seed in range(3):
+        robot, world, body, scene = poised(sim_rig, calibration, seed)
+        (tracked,), (position, rotation), moves = scene.bodies, world.pose(body), [0.02j, 0.004 + 0.015j, 0.02j]
+        start = np.append(tracked.centre_plane, 0.01)
+        state = model.rollout(model.encode(scene, []), [[(move.real, move.imag, 0) for move in moves]])[0][-1]
+        expected.append(state.belief.placed.centres[0, 0].item())
+        for move in moves:
+            recorder.before(scene, Outlines.of(scene, model.device), [tracked])
+            robot.move(move.real, move.imag)
+            scene.update(robot.observe())
+            recorder.after(scene, move)
+        recorder.interrupt()
+        truth.append(world.pose(body)[0] + world.pose(body)[1] @ ((start - position) @ rotation) - start)
+    runs = Runs.unpack(recorder.rows())
+    assert runs.trusted[..., 0].tolist() == [[1, 1, 1, 0]] * 3
+    assert_allclose(torch.view_as_real(runs.shifts[:, 2, 0]), np.array(truth)[:, :2], atol=0.003)
+    belief, moves = Belief.at_start(runs.outlines), runs.moves.clone().requires_grad_()
+    for step in moves.unbind(1):
+        belief = model.advance(runs.outlines, belief, step, step != 0)
+    assert_allclose(belief.placed.centres[:, 0].detach(), expected, atol=0.002)
+    assert torch.autograd.grad(belief.placed.centres.imag.sum(), moves)[0][:, 0].abs().min() > 0
 
 
 def test_streaming_holds_a_bounded_pool_and_misses_nothing(tmp_path):
     files = [tmp_path / f"{number}.safetensors" for number in range(10)]
     for number, file in enumerate(files):
         safetensors.torch.save_file({"training": torch.arange(7.0)[:, None] + 7 * number}, file)
-    pools = list(examples.pools(files, "training", rows=20))
+    pools = list(examples.pools(files, "training", size=80))
     assert max(map(len, pools)) == 21
     assert torch.cat(pools).flatten().tolist() == list(range(70))

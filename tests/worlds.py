@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from robotctl import Robot, VirtualClock
+from robotctl import Robot, Scene, VirtualClock
 from robotctl_sim.driver import SimDriver
 
 
@@ -33,3 +33,16 @@ def pixel_on(world, body):
 def true_pixel(world, body, point_body):
     position, rotation = world.pose(body)
     return world.camera.project(position + rotation @ point_body)
+
+
+def poised(sim_rig, calibration, seed):
+    """The tool, lowered, almost touching one object from -y."""
+    robot, world = open_world(sim_rig(objects="flat-dev", object_count=1), seed)
+    (body,) = world.objects
+    place(world, body, 0, 0)
+    scene = Scene(calibration, robot.observe())
+    robot.travel(0.004, -0.09)
+    while robot.wait() and not world.bullet.getClosestPoints(world.arm, body, 0.003):
+        robot.move(0, 0.002)
+    scene.update(robot.observe())
+    return robot, world, body, scene

@@ -13,8 +13,8 @@ from robotctl.robot.rig import Rig
 if TYPE_CHECKING:
     from robotctl.models.predictor import Predictor
 
-PLANNERS = ("mpc", "mppi", "cem")
-"""`mpc` is whichever of the other two does better."""
+PLANNERS = ("mpc", "mppi")
+"""`mpc` refines its plans by the cross-entropy method."""
 CONTROLLERS = (*PLANNERS, "servo", "to-goal", "random", "still")
 
 

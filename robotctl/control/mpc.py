@@ -29,15 +29,15 @@ LANDINGS_APART_M = 0.015
 @dataclass(frozen=True)
 class MpcConfig:
     horizon: int = 4
-    proposals: int = 600
+    proposals: int = 480
     """Straight pushes that are tried first, from all around the objects."""
     landings: int = 3
     """How many of their landings are refined, beside the plan that does not lift."""
-    samples: int = 64
-    elites: int = 8
+    samples: int = 40
+    elites: int = 5
     iterations: int = 3
-    method: str = "mppi"
-    """Or "cem"."""
+    method: str = "cem"
+    """Or "mppi"."""
 
     def __post_init__(self) -> None:
         check_range("horizon", self.horizon, 1, 100)

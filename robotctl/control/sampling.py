@@ -6,8 +6,8 @@ import numpy as np
 
 from robotctl.arrays import Array
 
-METHODS = ("mppi", "cem")
-SHRINK = 0.6
+METHODS = ("cem", "mppi")
+SHRINK = 0.85
 """What each round of MPPI leaves of the noise."""
 
 

@@ -163,7 +163,7 @@ def benchmark_rig(robot: RigSource, objects: Path | str) -> Rig:
 def run_trial(
     benchmark: Benchmark, calibration: Calibration, suite: str, seed: int, controller: str, model: "Predictor | None"
 ) -> tuple[Trial, PushResult | None]:
-    """One task. Any controller but the oracle gets the robot and the goal's pixels, and nothing else of the benchmark."""
+    """One task. Any controller but the oracle gets the robot and the goal's pixels, and nothing else."""
     goal = benchmark.start(suite, seed)
     oracle = benchmark.oracle(model) if controller == "oracle" and model else None
     try:

@@ -6,7 +6,7 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array, as_complex, norm
+from robotctl.arrays import Array, as_complex, as_xy, norm
 from robotctl.perception.colour import thin_out
 from robotctl.perception.images import grow
 from robotctl.perception.mark import Mark
@@ -19,7 +19,7 @@ HEIGHT_SIGMA_M = 0.006
 MIN_MATCH = 0.5
 MAX_UPSET, MAX_SURPRISE, MAX_NUDGE_M = 0.3, 0.08, 0.008
 """Past any of these, the object has probably tumbled."""
-PRISM_MISMATCH = 0.08
+PRISM_MISMATCH, LEAP_RAD = 0.08, 0.8
 TURN_SIGMA_RAD, SURE_TURN_SIGMA_RAD = 0.25, 0.03
 UNSEEN_SPIN = 0.2
 """How far a point may stray by an unseen spin, for each metre pushed and radius from the centre."""
@@ -46,8 +46,8 @@ class Body:
         self.relief: Relief | None = None
         self._unmeasured = np.zeros(3)
         """The motion since the relief last saw it."""
-        self._prism_turn_rad: float | None = None
-        """The prism's turn when the relief was made, for as long as that prism explains the object."""
+        self._prism_poses: list[Array] = []
+        """The prism's pose when the relief was made and when it last looked, while that prism explains the object."""
         self._set_mask(mask, view)
 
     @property
@@ -66,7 +66,7 @@ class Body:
 
     def mark(self, view: View, point_plane: Array) -> Mark:
         if self.relief is None:
-            self.relief, self._prism_turn_rad = Relief(self._top, view, self.mask), float(self.pose[2])
+            self.relief, self._prism_poses = Relief(self._top, view, self.mask), [self.pose, self.pose]
         self.marks.append(Mark(self, self.relief, point_plane))
         return self.marks[-1]
 
@@ -77,7 +77,7 @@ class Body:
         mismatch = disagreeing / cv2.countNonZero(mask)
         self.mismatch, self.upset = mismatch, max(mismatch - self.mismatch, 0.0)
         if mismatch > PRISM_MISMATCH:
-            self._prism_turn_rad = None
+            self._prism_poses = []
 
     def measure(self, view: View, expected: Array | None) -> None:
         """Let the relief correct `motion`, and carry the marks along. `expected` is a model's guess at it."""
@@ -86,18 +86,29 @@ class Body:
         self._unmeasured += self.motion
         if self.lost and self.marks:
             return
-        guesses = [self._unmeasured] if expected is None else [self._unmeasured, expected]
-        turn_rad, sigma_rad = (guesses[-1][2], TURN_SIGMA_RAD if self.fit.turn_seen else SURE_TURN_SIGMA_RAD)
-        if self._prism_turn_rad is not None and self.relief.is_flat:  # A prism that fits does not drift.
-            turn_rad = self.pose[2] - self._prism_turn_rad - self.relief.placing.turn_rad
-            sigma_rad = SURE_TURN_SIGMA_RAD
-        self.motion, self._unmeasured = self.relief.follow(view, self.mask, guesses, turn_rad, sigma_rad), np.zeros(3)
+        self.motion, self._unmeasured = self._consult(self.relief, view, expected), np.zeros(3)
+        self._prism_poses = self._prism_poses and [self._prism_poses[0], self.pose]
         for mark in self.marks:
             mark.review()
         for mark in self.marks:
             mark.nudge_plane = np.zeros(2)
             mark.settle()
             self._check(mark)
+
+    def _consult(self, relief: Relief, view: View, expected: Array | None) -> Array:
+        guesses = [self._unmeasured] if expected is None else [self._unmeasured, expected]
+        turn_rad, sigma_rad = guesses[-1][2], TURN_SIGMA_RAD if self.turn_seen else SURE_TURN_SIGMA_RAD
+        if self._prism_poses and relief.is_flat:  # A prism that fits does not drift, and is known at any angle.
+            first, last = self._prism_poses
+            turn_rad, sigma_rad = self.pose[2] - first[2] - relief.placing.turn_rad, SURE_TURN_SIGMA_RAD
+            if abs(turn_rad) > LEAP_RAD:
+                middle = as_xy(np.array(self.template.pivot))
+                start, end = (
+                    self.template.point_at(middle, np.append(at[:3], self.pose[3])) for at in (last, self.pose)
+                )
+                relief.leap(view, self.mask, turn_rad, start, end)
+                return self._unmeasured
+        return relief.follow(view, self.mask, guesses, turn_rad, sigma_rad)
 
     def _check(self, mark: Mark) -> None:
         assert self.relief is not None
@@ -160,7 +171,7 @@ class Body:
 
     def renew(self, view: View) -> None:
         """Take a new template, because the object has tumbled or more of it has come into view."""
-        self.mismatch, self._prism_turn_rad = 0.0, None
+        self.mismatch, self._prism_poses = 0.0, []
         self.template = Template(self._top, view, self.mask, float(self.pose[3]))
         self.pose = np.array([0, 0, 0, self.pose[3]])
         self.height_sigma_m = HEIGHT_SIGMA_M

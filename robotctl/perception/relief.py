@@ -7,7 +7,7 @@ import numpy as np
 
 from robotctl.arrays import Array, as_complex
 from robotctl.perception.images import distance_to
-from robotctl.perception.keyframe import Alignment, Keyframe, Placing
+from robotctl.perception.keyframe import Alignment, Heights, Keyframe, Placing
 from robotctl.perception.sketch import Sketch
 from robotctl.perception.topview import PLANE_Z_M, TopView, View
 
@@ -74,6 +74,16 @@ class Relief:
         shift = step(self._top.locate(centre, PLANE_Z_M)) - centre
         return np.array([shift.real, shift.imag, step.turn_rad])
 
+    def leap(self, view: View, mask: Array, turn_rad: float, start_plane: Array, end_plane: Array) -> None:
+        """Take on trust that the object has turned, and that a point of its top has gone from start to end."""
+        key = self._keyframes[0]
+        top_m = float(np.percentile(key.surface_m[key.sketch.mask > 0], 70))
+        start, end = (complex(self._top.locate(as_complex(point), top_m)) for point in (start_plane, end_plane))
+        self.placing = Placing(turn_rad, end - start * np.exp(1j * turn_rad)).after(self.placing)
+        self._sketch, self.surprise = Sketch(self._top, view, mask, self._sketch.axis), 0.0
+        known = Heights(np.array([self._sketch.centre]), np.array([top_m]), np.array([0.001]))
+        self._add(Keyframe(self._top, self._sketch, self.placing, known))
+
     def _remember(self, key: Keyframe, found: Alignment) -> None:
         sketch, changed = self._sketch, found.misfit > CHANGED_MISFIT
         if changed:
@@ -84,7 +94,10 @@ class Relief:
         apart_rad = abs(math.remainder(found.placing.turn_rad, math.tau))
         novelty = apart_rad + key.sketch.hidden_share - sketch.hidden_share
         if (changed or novelty > KEYFRAMES_APART_RAD) and sketch.hidden_share < 0.5:
-            self._keyframes.append(Keyframe(self._top, sketch, self.placing, key.heights_after(found)))
+            self._add(Keyframe(self._top, sketch, self.placing, key.heights_after(found)))
+
+    def _add(self, key: Keyframe) -> None:
+        self._keyframes.append(key)
         if len(self._keyframes) > MAX_KEYFRAMES:
             self._outdated.discard(self._keyframes.pop(MAX_KEYFRAMES // 2))
 
