@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import robotctl
-from robotctl.evaluation.trials import FIRST_TEST_SEED
+from robotctl.evaluation.trials import FIRST_TEST_SEED, Evaluation
 from robotctl_sim.emulators.control import emulated
 from robotctl_sim.emulators.session import MODELS
 
@@ -31,7 +31,7 @@ if __name__ == "__main__":
         settings = {"arm": MODELS[given.arm][0], "objects": given.objects, "rough": given.rough}
         world.write_text('driver = "sim"\n[sim]\n' + "".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items()))
 
-        def evaluate(robot: Path | str) -> robotctl.Evaluation:
+        def evaluate(robot: Path | str) -> Evaluation:
             return robotctl.evaluate(
                 given.suite, given.objects, "mpc", given.trials, robot=robot, seed=given.seed, workers=1
             )

@@ -3,6 +3,7 @@
 import base64
 import itertools
 import math
+import os
 import queue
 import threading
 import time
@@ -236,7 +237,7 @@ class V4L2:
 def test_a_webcams_queued_frames_are_rejected(monkeypatch):
     """opencv/opencv 13145."""
     monkeypatch.setattr(cv2, "VideoCapture", V4L2)
-    with opened(0, timeout_s=5, exposure=150) as camera:
+    with opened(os.devnull, timeout_s=5, exposure=150) as camera:
         device = V4L2.last
         assert next(iter(device.values)) == cv2.CAP_PROP_FOURCC
         assert (device.values[cv2.CAP_PROP_AUTO_EXPOSURE], device.values[cv2.CAP_PROP_EXPOSURE]) == (1, 150)
@@ -252,7 +253,7 @@ def test_a_webcams_queued_frames_are_rejected(monkeypatch):
 def test_a_size_that_the_webcam_lacks_is_refused(monkeypatch):
     monkeypatch.setattr(cv2, "VideoCapture", V4L2)
     with pytest.raises(CameraError, match="width_px = 320, and not 800"):
-        opened(0, width_px=800)
+        opened(os.devnull, width_px=800)
 
 
 def test_realsense_colour_by_serial_number(monkeypatch, tmp_path):

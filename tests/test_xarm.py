@@ -250,6 +250,22 @@ def test_a_landing_on_an_object_goes_back_up(arm, force_from):
     assert arm.tip_table()[2] == pytest.approx(0.06, abs=3e-4)
 
 
+def test_small_jogs_into_the_table_add_up_to_a_contact(robot, arm, monkeypatch):
+    robot.travel(-0.1, 0)
+    assert robot.wait() is Outcome.DONE
+    monkeypatch.setattr(robot, "unready", "Nothing is known of the table.")
+    for _ in range(14):
+        time.sleep(0.12)  # As a person would.
+        robot.jog(0, 0, -0.001)
+        if robot.wait() is not Outcome.DONE:
+            break
+    assert robot.wait() is Outcome.BLOCKED
+    assert 5 < arm.log()[:, 4].max() < 30
+    time.sleep(0.12)
+    robot.jog(0, 0, 0.008)
+    assert robot.wait() is Outcome.DONE
+
+
 def test_a_leaning_tool_is_righted_slowly_and_a_lying_one_refused(robot, arm):
     def lean_deg():
         axis = Rotation.from_quat(robot.observe().arm.quaternion_table).apply([0, 0, 1])
@@ -270,6 +286,12 @@ def test_a_leaning_tool_is_righted_slowly_and_a_lying_one_refused(robot, arm):
     assert travelled_m(arm, since_s) < 5e-4
 
 
+def two_links(joints):
+    """The tip and the Jacobian of a planar arm."""
+    upper, fore = 0.3 * np.array([np.cos(np.cumsum(joints)), np.sin(np.cumsum(joints))]).T
+    return np.append(upper + fore, 0), np.array([[-upper[1] - fore[1], -fore[1]], [upper[0] + fore[0], fore[0]]])
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_the_gauge_finds_the_force_on_a_two_link_arm_under_gravity_and_friction(seed):
     """The contact's torques are the textbook's Jᵀ F."""
@@ -278,16 +300,30 @@ def test_the_gauge_finds_the_force_on_a_two_link_arm_under_gravity_and_friction(
     way, gauge, felt_n = np.array([math.cos(heading), math.sin(heading)]), None, []
     for step in range(120):
         force_n = max(step - 100, 0) * 2.0
-        upper, fore = 0.3 * np.array([np.cos(np.cumsum(joints)), np.sin(np.cumsum(joints))]).T
-        jacobian = np.array([[-upper[1] - fore[1], -fore[1]], [upper[0] + fore[0], fore[0]]])
+        tip, jacobian = two_links(joints)
         turns = np.linalg.solve(jacobian, way)
         torques = jacobian.T @ (force_n * way + (0, 30)) + 3 * np.tanh(turns * step / 4) + rng.normal(0, 0.05, 2)
-        reading = Reading(step / 100, np.append(upper + fore, 0), Rotation.identity(), joints, torques)
+        reading = Reading(step / 100, tip, Rotation.identity(), joints, torques)
         gauge = gauge or TorqueGauge(reading)
         felt_n.append(gauge.force_n(reading))
         joints = joints + turns * 0.0003
     assert max(felt_n[:100]) < 3
     assert felt_n[-1] == pytest.approx(38, rel=0.12)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_gauge_feels_nothing_on_a_winding_path_through_the_air(seed):
+    """Gentle turns reverse joints too, and each reversal moves that joint's torque by twice its friction."""
+    rng, joints, heading, gauge = np.random.default_rng(seed), np.array([1.0, -1.6]), 0.0, None
+    friction = np.zeros(2)
+    for step in range(2000):
+        heading += rng.uniform(-0.5, 0.5) * (step % 15 == 0) + 0.1 * (step % 200 < 15)
+        tip, jacobian = two_links(joints)
+        reading = Reading(step / 100, tip, Rotation.identity(), joints, jacobian.T @ (0, 30) + friction)
+        gauge = gauge or TorqueGauge(reading)
+        assert gauge.force_n(reading) < 3
+        turned = np.linalg.solve(jacobian, [math.cos(heading), math.sin(heading)]) * 0.0003
+        joints, friction = joints + turned, np.clip(friction + 4000 * turned, -3, 3)
 
 
 def test_what_is_no_xarm_is_named_at_once(arm):

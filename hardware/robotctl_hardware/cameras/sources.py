@@ -38,12 +38,13 @@ Stream = Generator[Shot, None, None]
 
 def device_stream(settings: CameraSettings) -> Stream:
     """A webcam, by index or path."""
-    if isinstance(settings.source, str) and not Path(settings.source).is_char_device():
+    source, on_linux = settings.source, sys.platform == "linux"
+    if on_linux and not Path(f"/dev/video{source}" if isinstance(source, int) else source).is_char_device():
         raise OSError("there is no such video device; see `ls /dev/v4l/by-id`")
-    capture = cv2.VideoCapture(settings.source, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
+    capture = cv2.VideoCapture(source, cv2.CAP_V4L2 if on_linux else cv2.CAP_ANY)
     try:
         if not capture.isOpened():
-            raise OSError("it is absent, another program has it, or you are not in the group `video`")
+            raise OSError("it is no camera, another program has it, or you are not in the group `video`")
         # The pixel format comes first, since it decides which sizes and rates there are.
         capture.set(cv2.CAP_PROP_FOURCC, cv2.VideoWriter.fourcc(*settings.pixel_format))
         wanted = {

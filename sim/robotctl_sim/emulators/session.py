@@ -41,7 +41,8 @@ def emulate(model: str, rig_path: Path, like: Path | None, bring_up: bool, askew
         stack.callback(emulator.close)
         stage.start(emulator)
         endpoint = stack.enter_context(Endpoint(stage))
-        threading.Thread(target=endpoint.serve_forever, name="endpoint", daemon=True).start()
+        threading.Thread(target=endpoint.serve_forever, args=(0.1,), name="endpoint", daemon=True).start()
+        stack.callback(endpoint.shutdown)
         _write_rig(rig_path, endpoint, bring_up)
         yield endpoint
 

@@ -26,6 +26,7 @@ VERSIONS = {"xarm6": b"6,6,XI1203,XX0000,v1.11.0", "lite6": b"6,9,LI1000,XX0000,
 
 
 class XArmEmulator(Emulator):
+    _force_n: float
     driver = "xarm"
     faults: ClassVar[dict[str, str]] = {
         "emergency-stop": "The button is pressed, and stays down.",
@@ -49,7 +50,7 @@ class XArmEmulator(Emulator):
         self.adopt()
         self._server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), self._serve)
         self._server.daemon_threads = True
-        threading.Thread(target=self._server.serve_forever, name="xarm", daemon=True).start()
+        threading.Thread(target=self._server.serve_forever, args=(0.1,), name="xarm", daemon=True).start()
 
     def options(self) -> dict[str, Any]:
         return {"address": "127.0.0.1", "port": self._server.server_address[1]}
