@@ -146,6 +146,8 @@ def test_an_emulator_judges_and_a_fault_ends_the_run_without_losing_a_trial(tmp_
 
         monkeypatch.setattr(run, "push", push)
         result = robotctl.evaluate("point", "flat", "still", 5, robot=emulator.rig_path, seed=7)
+        with pytest.raises(robotctl.ArmFault):  # Still latched, and no trial's doing.
+            robotctl.evaluate("point", "flat", "still", 1, robot=emulator.rig_path)
     first, second = result.details
     assert first.verdict.subject == reference.details[0].verdict.subject
     assert first.verdict.error_m == pytest.approx(reference.details[0].verdict.error_m, abs=0.001)

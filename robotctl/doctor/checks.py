@@ -37,7 +37,7 @@ def examine(
     """
     if picture is not None:
         prepare_output(picture, ".png")
-    checks = {name: Check(name, "skipped", "This needs the connection and the camera.") for name in NAMES}
+    checks = {name: Check(name, "skipped", "Fix the failure first.") for name in NAMES}
 
     def run(name: str, check: Callable[[], str]) -> bool:
         try:

@@ -59,6 +59,7 @@ def run_trials(
         for seed in seeds:
             goal = None
             try:
+                arm.observe()  # A fault from before a trial is not that trial's.
                 if (goal := judge.start(seed)) is None:
                     return
                 try:
