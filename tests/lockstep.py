@@ -47,7 +47,7 @@ class Bench(VirtualClock):
 
     @contextmanager
     def watching(self):
-        """Fills `path` with the true tips, `farthest_m` from the first, and the greatest `force_n` that lasts two ticks."""
+        """Notes the true `path`, its `farthest_m` from the start, and the most `force_n` that lasts two ticks."""
         seen, first, start = SimpleNamespace(), len(self.log), self.tip()
         yield seen
         rows = np.array([(*start, 0), *self.log[first:]])

@@ -15,6 +15,7 @@ from worlds import open_world, place
 import robotctl
 from robotctl import Outcome
 from robotctl.errors import ArmFault, RigError
+from robotctl_hardware.so101.driver import So101Settings
 from robotctl_hardware.so101.kinematics import DOWN_RAD, LIMITS_RAD, Kinematics
 from robotctl_hardware.so101.lerobot import find_calibration, load_joints
 from robotctl_sim.emulators import so101_servo as sts
@@ -357,6 +358,7 @@ def changed(joint, **values):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_calibration_file_as_editors_save_it(tmp_path, encoding):
     text = json.dumps(dict(reversed(FILE.items())), indent=4).replace("\n", "\r\n").replace("gripper", "Gripper")
+    text = text.replace("758", "758.0")
     (tmp_path / "arm.json").write_bytes(text.encode(encoding))
     assert load_joints(tmp_path / "arm.json").model_dump() == FILE
 
@@ -415,6 +417,12 @@ def test_the_simulated_arm_has_the_backlash_of_its_servos_and_its_encoders_do_no
         assert_allclose([*arm.tip_table[:2], arm.joints_rad[0]], 0, atol=5e-4)
         pans_rad.append(world.joints_rad()[0])
     assert math.degrees(pans_rad[0] - pans_rad[1]) == pytest.approx(1.3, abs=0.05)
+
+
+def test_the_simulator_rehearses_with_the_real_arm_s_tool_and_limits():
+    real, simulated = robotctl.load_rig(SIM_RIG.with_name("so101.toml")), robotctl.load_rig(SIM_RIG)
+    assert (real.tool, real.limits) == (simulated.tool, simulated.limits)
+    assert real.driver_options(So101Settings).port == "/dev/ttyACM0"
 
 
 def test_a_simulated_workspace_out_of_reach_is_refused(tmp_path):

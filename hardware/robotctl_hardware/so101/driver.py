@@ -44,6 +44,8 @@ class So101Settings(Settings):
 
 
 class So101Driver(Driver):
+    _highest_m: float
+    _still_base: Array
     rig_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "tool": {"radius_m": 0.009, "length_m": 0.1044, "push_height_m": 0.009, "travel_height_m": 0.05},
         "limits": {

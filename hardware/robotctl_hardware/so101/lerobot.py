@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from robotctl.errors import RigError, explain
 
@@ -17,11 +17,11 @@ SWEEP_TICKS = (1700, 3400)
 class Joint(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    id: StrictInt = Field(ge=0, le=252)
+    id: int = Field(ge=0, le=252)
     drive_mode: Literal[0]
-    homing_offset: StrictInt = Field(ge=-2047, le=2047)
-    range_min: StrictInt = Field(ge=0, le=4095)
-    range_max: StrictInt = Field(ge=0, le=4095)
+    homing_offset: int = Field(ge=-2047, le=2047)
+    range_min: int = Field(ge=0, le=4095)
+    range_max: int = Field(ge=0, le=4095)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

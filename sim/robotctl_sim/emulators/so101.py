@@ -35,6 +35,7 @@ FOLDED_RAD = (0.0, -1.74533, 1.69, 1.25, 0.3, -0.5)
 
 
 class So101Emulator(Emulator):
+    _links_rad: Array
     driver = "so101"
     faults: ClassVar[dict[str, str]] = {
         "jam": "No joint can turn, or only that of servo VALUE.",
