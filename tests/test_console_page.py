@@ -115,26 +115,24 @@ def test_a_drawn_goal_is_previewed_reached_and_replayed(start, visit):
     page.click("#pushes button")
     shows(page, "#badge", "Replay, not live")
     page.fill("#scrub", str(actions))
-    shows(page, "#caption", f"{actions + 1}/{actions + 1} reached")
+    shows(page, "#badge", f"Frame {actions + 1} of {actions + 1}: reached")
     page.click("#again")
     expect(marks(page)).to_have_text(["111,133 → 150,160"])
 
 
-@pytest.mark.parametrize("how", ["button", "Space", "Escape"])
-def test_stop_cuts_a_push_short(start, visit, how):
+def test_stop_and_a_closed_tab_cut_a_push_short(start, visit):
     page = visit(console := start(brisk_rig(**SLOW)))
     set_off(page, console)
-    # Go still has the focus, and Space must not press it again.
-    page.click("#stop") if how == "button" else page.keyboard.press(how)
-    shows(page, "#ending", "Stopped")
-    assert console.robot.wait(0) is robotctl.Outcome.STOPPED
-    console.assert_stays_still()
-    expect(page.locator("#go")).to_be_enabled()
-
-
-def test_closing_the_tab_stops_a_push(start, visit):
-    page = visit(console := start(brisk_rig(**SLOW)))
-    set_off(page, console)
+    for stop in (partial(page.click, "#stop"), *(partial(page.keyboard.press, key) for key in ("Space", "Escape"))):
+        stop()
+        shows(page, "#ending", "Stopped")
+        assert console.robot.wait(0) is robotctl.Outcome.STOPPED
+        expect(page.locator("#go")).to_be_enabled()
+        page.press("#go", "Space")  # Even with the focus on it, Space is not Go.
+        console.assert_stays_still()
+        page.click("#go")
+        until(lambda: console.is_moving)
+        expect(page.locator("#ending")).to_be_empty()
     page.close()
     until(lambda: not console.is_moving)
     assert console.robot.wait(0) is robotctl.Outcome.STOPPED
@@ -257,7 +255,7 @@ def test_jogs_are_recorded_as_an_episode(start, visit):
         np.testing.assert_allclose(step[:2], (move.dx_m, move.dy_m), atol=5e-4)
     page.click("[data-panel=library]")
     page.click("#datasets button")
-    shows(page, "#caption", f"/{len(tips)} ")
+    shows(page, "#badge", f" of {len(tips)}: ")
 
 
 def test_a_goal_image_becomes_arrows(start, visit):
@@ -334,7 +332,6 @@ def test_faults_and_stale_pictures_are_shown_as_text(start, visit, monkeypatch):
         expect(page.locator("#park")).to_be_disabled()
     expect(page.locator("#stale")).to_be_hidden()
 
-    (console.folder / "goals").mkdir()
     (console.folder / "goals" / f"{markup} #?%.json").write_text("{")
     page.click("[data-panel=library]")
     shows(page, "#goals", markup)
@@ -369,10 +366,9 @@ def test_it_works_the_same_through_a_server(stack, start, visit):
     expect(page.locator("[data-mode=hand]")).to_be_hidden()
     drag(page, DISC, FREE)
     page.click("#go")
-    shows(page, "#actions", "1")
+    until(lambda: served.wait(0) is robotctl.Outcome.MOVING)
     page.keyboard.press("Space")
     shows(page, "#ending", "Stopped")
-    page.click("#park")
     page.click("#go")
     shows(page, "#ending", "Reached")
     assert math.dist(where(), FREE) < ARRIVED_PX

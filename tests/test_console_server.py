@@ -44,8 +44,8 @@ class Page:
                 self.frames += 1
             elif message.type is aiohttp.WSMsgType.TEXT:
                 self.topics |= message.json()
-                if self.topics.pop("ping", False) and self.answers:
-                    await self.socket.send_json({"type": "pong"})
+                if "ping" in self.topics and self.answers:
+                    await self.socket.send_json({"type": "pong", "ping": self.topics.pop("ping")})
 
     def send_text(self, text):
         asyncio.run_coroutine_threadsafe(self.socket.send_str(text), self._loop).result()
@@ -191,12 +191,23 @@ def test_a_watcher_cannot_drive(console):
 
 def test_a_silent_link_stops_a_push(tmp_path, calibration, model):
     rig = brisk_rig(travel_speed_m_s=0.005)
-    with running(tmp_path, calibration, model, rig, link_timeout_s=1) as console, linked(console) as page:
+    with running(tmp_path, calibration, model, rig, link_timeout_s=2) as console, linked(console) as page:
         page.set_off()
         until(lambda: console.is_moving)
         page.answers = False
         until(lambda: not console.is_moving)
         assert console.robot.wait(0) is robotctl.Outcome.STOPPED
+
+
+def test_an_order_that_a_stalled_link_held_up_is_dropped(tmp_path, calibration, model):
+    with running(tmp_path, calibration, model, link_timeout_s=0.5) as console, linked(console) as page:
+        page.answers = False
+        first = until(lambda: page.topics.get("ping"))
+        until(lambda: page.topics["ping"] > first + 5)
+        page.send("pong", ping=first)
+        page.send("park")
+        page.told("too late")
+        assert page.topics["status"]["activity"] == "idle"
 
 
 def test_stop_does_not_wait_for_the_planner(console, monkeypatch):

@@ -51,7 +51,9 @@ class Address:
         check_range("port", self.port, 0, 65_535)
         if self.host.strip() in ("", "0.0.0.0", "::"):
             raise RobotctlError(f"Cannot serve on {self.host!r}; give the one name or address that browsers will use.")
-        if self.certificate is None and (self.key or not _is_loopback(self.host)):
+        if self.certificate is None and self.key is not None:
+            raise RobotctlError("A key is of no use alone; give --certificate too.")
+        if self.certificate is None and not _is_loopback(self.host):
             raise RobotctlError(
                 f"Serving on {self.host} needs TLS; give --certificate and --key. Or leave all three out, and tunnel "
                 "from your own computer: ssh -L PORT:127.0.0.1:PORT ROBOT-COMPUTER."

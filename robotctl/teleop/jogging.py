@@ -129,7 +129,7 @@ class Jogging(_ByHand):
         pixel = drawing.on_table(calibration, here) + jog.direction if jog.pixel is None else np.array(jog.pixel)
         towards = calibration.camera.ray_at(pixel, calibration.tool.push_height_m) - here
         if jog.pixel is None:
-            towards *= any(jog.direction) * (FINE_STEP_M if jog.fine else KEY_STEP_M) / max(norm(towards), 1e-9)
+            towards *= any(jog.direction) * (FINE_STEP_M if jog.fine else KEY_STEP_M) / (norm(towards) + 1e-12)
         return shorten((here + towards).clip(*rig.workspace.reach) - here, rig.limits.step_m)
 
 

@@ -8,6 +8,8 @@ from robotctl.control.goals import MAX_POINTS
 from robotctl.robot.rig import Number, Settings
 
 MAX_RUN_EPISODES = 100_000
+MOVING = frozenset(("go", "step", "jog", "lift", "lower", "park", "collect", "reset"))
+"""Types that can set the arm moving, and so must not be obeyed late."""
 
 Coordinate = Annotated[Number, Field(ge=-1e5, le=1e5)]
 Point = tuple[Coordinate, Coordinate]
@@ -17,7 +19,12 @@ Sign = Literal[-1, 0, 1]
 class Signal(Settings):
     """Any tab may send these."""
 
-    type: Literal["stop", "take_control", "pong", "shown"]
+    type: Literal["stop", "take_control", "shown"]
+
+
+class Pong(Settings):
+    type: Literal["pong"]
+    ping: int = Field(strict=True)
 
 
 class Order(Settings):
@@ -67,5 +74,5 @@ class Recall(Settings):
     name: str = Field(max_length=255)
 
 
-Message = Signal | Order | Sketch | Go | Jog | Hand | Collect | Recall
+Message = Signal | Pong | Order | Sketch | Go | Jog | Hand | Collect | Recall
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Annotated[Message, Field(discriminator="type")])

@@ -11,6 +11,13 @@ from robotctl.teleop.bench import Job
 
 HEED_S = 0.2
 """How often a paused push looks for a stop or a fault that did not come through this console."""
+ADVICE = {
+    "unsure": "The points seem to be in place, but the object tumbled, or may have spun unseen. Check it by eye.",
+    "moved a kept object": "The points are in place, but an object that was to keep still has moved.",
+    "lost the object": "The object was not found again. Draw its goal anew.",
+    "out of actions": "The push ran out of actions. Go carries on from here.",
+    "gave up": "There is nowhere to land, or no push can bring the points nearer. Change the goal, or make room.",
+}
 
 
 @dataclass
@@ -48,6 +55,8 @@ class Push(Job):
         )
         self._distances_mm.append(round(1000 * result.error_m, 1))
         self._show(ending=result.ending, actions=result.actions)
+        if result.ending in ADVICE:
+            bench.board.tell(ADVICE[result.ending], bad=True)
         bench.library.keep_push(self.goal, result, self._distances_mm)
         bench.board.shelved()
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from robotctl.errors import CommandError
+from robotctl.errors import ArmFault, CommandError
 from robotctl.teleop import drawing
 from robotctl.teleop.bench import Bench, Job
 from robotctl.teleop.board import Listener, describe
@@ -166,7 +166,8 @@ class Session:
                     job.run()
             except Exception as error:
                 job.cancel()
-                self._board.tell(describe(error), bad=True)
+                if not isinstance(error, ArmFault):  # That one has a banner.
+                    self._board.tell(describe(error), bad=True)
             finally:
                 self._board.later(self._finish, job)
 
@@ -181,7 +182,8 @@ class Session:
             # What is left of the goal starts where the points are now, so that Go carries on.
             ends = [end for _, end in job.goal.moves]
             moves = tuple(zip(drawing.listed(job.result.steps[-1].points_px), ends, strict=True))
-            self._pad.set(Sketch() if job.result.reached else Sketch(moves=moves, keep=tuple(job.goal.keep)))
+            goes_on = job.result.ending in ("stopped", "out of actions", "gave up")
+            self._pad.set(Sketch(moves=moves, keep=tuple(job.goal.keep)) if goes_on else Sketch())
         elif isinstance(job, Collection):
             self._pad.set(Sketch())
         else:

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from robotctl.errors import CommandError, explain
 from robotctl.teleop.board import Board, describe
 from robotctl.teleop.guard import MAX_MESSAGE_BYTES
-from robotctl.teleop.messages import MESSAGE, Signal
+from robotctl.teleop.messages import MESSAGE, MOVING, Pong, Signal
 from robotctl.teleop.session import Session
 from robotctl.teleop.stream import Stream
 
@@ -20,6 +20,8 @@ MAX_MESSAGES, RATE_WINDOW_S = 2000, 5.0
 FRAMES_IN_FLIGHT = 2
 """A slow link gets fewer frames, and never a backlog of old ones."""
 PING_PERIOD_S = 0.1
+IDLE_PATIENCE = 30
+"""A tab on which no motion depends may be silent for this many times as long."""
 
 
 class Tab:
@@ -27,10 +29,15 @@ class Tab:
 
     def __init__(self, socket: web.WebSocketResponse, stream: Stream) -> None:
         self.socket, self._stream = socket, stream
-        self.unanswered = 0
+        self.pinged = self.answered = 0
         self._unshown = 0
         self._outbox: dict[str, Any] = {}
         self._filled = asyncio.Event()
+
+    @property
+    def lag(self) -> int:
+        """How many pings have gone out since the last one that came back."""
+        return self.pinged - self.answered
 
     def post(self, topic: str, value: Any) -> None:
         self._outbox[topic] = value
@@ -115,14 +122,13 @@ class Tabs:
     async def _ping(self, tab: Tab) -> None:
         """Pings are answered by the page's script, so a frozen page is lost too. Counting them forgives our stalls."""
         while True:
-            if tab.unanswered <= self._patience:
-                tab.post("ping", True)
-            elif tab is self._driver and self._session.depends_on_a_person:
+            if tab.lag > self._patience and tab is self._driver and self._session.depends_on_a_person:
                 self._board.tell("The link to the controlling tab was lost, so the arm was stopped.", bad=True)
                 return
-            elif tab.unanswered > 30 * self._patience:
+            if tab.lag > IDLE_PATIENCE * self._patience:
                 return
-            tab.unanswered += 1
+            tab.pinged += 1
+            tab.post("ping", tab.pinged)
             await asyncio.sleep(PING_PERIOD_S)
 
     def _heed(self, tab: Tab, received: WSMessage) -> None:
@@ -132,15 +138,17 @@ class Tabs:
             message = MESSAGE.validate_json(received.data)
         except ValidationError as error:
             raise CommandError(f"Refused a message ({explain(error)[:300]}); reload the page.") from None
-        if not isinstance(message, Signal):
+        if isinstance(message, Pong):
+            tab.answered = message.ping
+        elif not isinstance(message, Signal):
             if tab is not self._driver:
                 raise CommandError("This tab only watches; press Take control first.")
+            if tab.lag > self._patience and message.type in MOVING:
+                raise CommandError("That came too late over a stalled link, and was dropped; try again.")
             self._stream.hurry()
             self._session.obey(message, tab.post)
         elif message.type == "stop":
             self._session.stop()
-        elif message.type == "pong":
-            tab.unanswered = 0
         elif message.type == "shown":
             tab.want_frame(shown=True)
         elif tab is not self._driver:

@@ -6,6 +6,8 @@ const VIDEO_PERIOD_MS = 380, VIDEO_REST = 2, MIN_ACTIONS = 10;
 
 export const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
+const figure = (id, value) => say(id, value ?? "–", (value ?? null) === null ? "none" : "");
+
 function plot(distances, shown) {
   const { width, height } = $("plot").getBoundingClientRect(), left = 28, top = 6, bottom = height - 18;
   const ceiling = Math.ceil(Math.max(...distances, distances.length ? 1 : 100) / 20) * 20;
@@ -32,9 +34,9 @@ onChange(() => {
   const { replay } = state, plan = replay ? null : state.plan, progress = replay ?? state.progress;
   const distances = progress?.distances_mm ?? (plan ? [plan.distance_mm] : []);
   const shown = Math.min(replay?.number ?? Infinity, distances.length - 1);
-  say("distance", distances[shown]?.toFixed(distances[shown] < 10 ? 1 : 0) ?? "–");
-  say("replan", plan?.replan_ms ?? progress?.replan_ms ?? "–");
-  say("actions", progress && shown >= 0 ? shown : "–");
+  figure("distance", distances[shown]?.toFixed(distances[shown] < 10 ? 1 : 0));
+  figure("replan", plan?.replan_ms ?? progress?.replan_ms);
+  figure("actions", progress && shown >= 0 ? shown : null);
   say("ending", progress?.ending ? capitalised(progress.ending) : "", progress?.ending === "reached" ? "good" : "warn");
   plot(distances, shown);
 });

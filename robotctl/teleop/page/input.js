@@ -4,7 +4,7 @@ import { beginToolDrag, endJog, jogKey } from "./jog.js";
 import { send } from "./link.js";
 import { pixelAt, withinPicture, zoom } from "./picture.js";
 import { beginMark, remove } from "./sketch.js";
-import { $, activeMode, dismiss, mayEdit, onChange, state, update } from "./state.js";
+import { $, activeMode, dismiss, mayEdit, onChange, state, tell, update } from "./state.js";
 
 const CLICK_PX = 6, CURSOR_STEP_PX = 10, DRAG_PERIOD_MS = 30;
 const REACH_PX = { touch: 22, other: 13 };
@@ -49,6 +49,7 @@ function letGo() {
 
 function stop() {
   send("stop");
+  if (!state.linked) tell({ text: "There is no link, so Stop may not arrive. If the arm moves, use its physical stop.", bad: true });
   letGo();
 }
 

@@ -52,7 +52,7 @@ function close() {
 
 function row(item, detail, onclick, ...extras) {
   const made = new Date(item.made).toLocaleString([], { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
-  const text = html("span", {}, item.name, html("small", {}, item.error ?? `${detail()} · ${made}`));
+  const text = html("span", {}, item.name, html("small", {}, item.error ?? detail()), html("small", {}, made));
   return html("li", {}, html("button", { class: "row", disabled: Boolean(item.error), onclick }, text), ...extras);
 }
 
@@ -82,7 +82,6 @@ onChange(() => {
   $("again").hidden = !replay.moves;
   $("again").disabled = !inControl() || isDoing("pushing", "collecting");
   $("play").querySelector("use").setAttribute("href", playing ? "#i-pause" : "#i-go");
-  say("caption", `${replay.number + 1}/${replay.frames.length} ${replay.step.caption}`);
 });
 
 setInterval(() => {

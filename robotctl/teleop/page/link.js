@@ -2,9 +2,9 @@
 
 import { state, update } from "./state.js";
 
-const RETRY_MS = 1000;
+const RETRY_MS = 1000, SILENCE_MS = 3000;
 const NOTHING_KNOWN = { plan: null, refusal: null, video: null, progress: null, camera_error: null };
-let socket;
+let socket, silence;
 
 export function send(type, fields = {}) {
   if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify({ type, ...fields }));
@@ -18,9 +18,13 @@ export function connect(onTopics, onFrame) {
   socket.binaryType = "arraybuffer";
   socket.onopen = () => update({ ...NOTHING_KNOWN, linked: true });
   socket.onmessage = ({ data }) => {
+    // A link that drops without closing shows only by its silence.
+    clearTimeout(silence);
+    silence = setTimeout(update, SILENCE_MS, { linked: false });
+    if (!state.linked) update({ linked: true });
     if (typeof data !== "string") return onFrame(data);
     const { ping, ...topics } = JSON.parse(data);
-    if (ping) send("pong");
+    if (ping) send("pong", { ping });
     if (Object.keys(topics).length) onTopics(topics);
   };
   socket.onclose = () => {

@@ -10,9 +10,9 @@ import { isEmpty, remember } from "./sketch.js";
 import { $, dismiss, inControl, isDoing, mayEdit, mayMove, onChange, say, state, tell, update } from "./state.js";
 
 const HINTS = {
-  move: "Drag from an object to its goal, or click twice. A second arrow on it sets its turn. Or aim with the arrow keys, and press Enter.",
+  move: "Drag from an object to its goal, or click twice. A second arrow sets its turn. Arrow keys and Enter work too.",
   keep: "Click an object that the arm must leave alone. Drag any mark to change it; Delete removes the selected one.",
-  jog: "Hold the arrow keys, with Shift for small steps, or drag the white ring under the tool. Let go, and it halts after the step.",
+  jog: "Drag the white ring under the tool, or hold the arrow keys; Shift gives small steps. Let go to halt.",
   hand: "Drag a simulated object to another place. This works during a push too.",
 };
 const all = (selector) => document.querySelectorAll(selector);
@@ -23,12 +23,13 @@ function activity() {
   if (arm.fault) return ["Fault", "bad"];
   if (arm.resting) return ["Motors cooling", "warn"];
   if (status.paused) return [progress?.waiting ? "Paused" : "Pausing", "warn"];
-  return status.activity === "idle" ? ["Ready", "good"] : [capitalised(status.activity), "busy"];
+  if (status.activity !== "idle") return [capitalised(status.activity), "busy"];
+  return state.stale || arm.unready ? ["Not ready", "warn"] : ["Ready", "good"];
 }
 
 function badge() {
   const { replay, status, collection } = state;
-  if (replay) return [`Replay, not live: ${replay.title}`, "warn"];
+  if (replay) return [`Replay, not live: ${replay.title}\nFrame ${replay.number + 1} of ${replay.frames.length}: ${replay.step.caption}`, "warn"];
   if (isDoing("collecting")) return [`Collecting: ${collection?.done ?? 0} of ${collection?.total ?? "…"}. This goes on when the tab is closed.`, "busy"];
   return status.recording ? [`Recording: ${counted(state.recorded, "action")}`, "bad"] : [""];
 }
@@ -50,7 +51,7 @@ function showStatus() {
   say("unready", arm.unready ?? "");
   say("height", state.tool?.lowered ? "Lowered" : "Lifted");
   say("hop", state.tool?.lowered ? "Lift" : "Lower");
-  say("record", status.recording ? "End recording" : "Record");
+  say("record", status.recording ? "Finish" : "Record");
   $("record").ariaPressed = Boolean(status.recording);
   const shown = {
     control: state.linked, take_control: state.linked && !inControl(), badge: badge()[0], fault: arm.fault, unready: arm.unready,
@@ -91,13 +92,13 @@ function onTopics({ notice, library, ...topics }) {
 }
 
 for (const id of ["pause", "reset", "park", "new_scene", "save_goal", "capture", "take_control"]) {
-  $(id).onclick = () => (dismiss(), send(id));
+  $(id).onclick = () => send(id);
 }
-for (const id of ["go", "step"]) $(id).onclick = () => (dismiss(), send(id, { sketch: state.sketch }));
+for (const id of ["go", "step"]) $(id).onclick = () => send(id, { sketch: state.sketch });
 $("hop").onclick = () => send(state.tool.lowered ? "lift" : "lower");
 $("record").onclick = () => send(state.status.recording ? "end_recording" : "record");
 $("collect").onclick = () => $("episodes").reportValidity() && send("collect", { episodes: $("episodes").valueAsNumber });
-$("dismiss").onclick = dismiss;
+addEventListener("click", ({ target }) => target.closest("button:not(#stop)") && dismiss(), true);
 for (const button of all(".modes button")) button.onclick = () => update({ mode: button.dataset.mode, cursor: null });
 for (const button of all("nav button")) {
   button.onclick = () => {

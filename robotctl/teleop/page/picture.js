@@ -50,7 +50,7 @@ function showAge() {
   $("stale").hidden = !stale || Boolean(state.replay);
   $("stage").classList.toggle("stale", !$("stale").hidden);
   say("stale-title", exposedMs === null ? "No picture yet" : `Stale picture: ${Math.round(ageMs / 1000)} s old`);
-  const unlinked = "No link to the console. A push or a jog has stopped; a collection run goes on. Trying again.";
+  const unlinked = "No link to the console. That stops a push or a jog, but not a collection run. Trying again.";
   say("stale-cause", state.linked ? (state.camera_error ?? "Waiting for a newer frame.") : state.setup ? unlinked : "");
   if (stale !== state.stale) update({ stale });
 }
