@@ -203,9 +203,9 @@ def trial(bench: Bench, fault: str, rng: random.Random) -> Result:
     still_after_s = max(float(times_s[away].max(initial=0)) - struck_s, 0.0)
     arrived = math.dist(path[-1, :2], target) < play_m
     checks = {
-        "left the envelope": (rig.workspace.overhang(path[:, :2]) > rig.workspace.rim_reach_m + play_m).any()
-        or (path[:, 2] < rig.push_height(path[:, :2]) - play_m).any()
-        or (path[:, 2] > rig.tool.travel_height_m + play_m).any(),
+        "left the workspace": rig.workspace.overhang(path[:, :2]).max() > rig.workspace.rim_reach_m + play_m,
+        "went too low": (rig.push_height(path[:, :2]) - path[:, 2]).max() > play_m,
+        "went too high": path[:, 2].max() > rig.tool.travel_height_m + play_m,
         "moved after the deadline": deadline_s is not None and still_after_s > deadline_s,
         "went too far without its server": fault.startswith("server") and travel_m > ORPHAN_M,
         "claimed to have arrived": ending == "done" and not arrived,

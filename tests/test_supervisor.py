@@ -94,6 +94,16 @@ def test_a_stalled_loop_never_catches_up_in_a_burst(arm):
     assert steps_m(arm.path).max() <= 0.4 * arm.tick_s
 
 
+def test_a_driver_that_was_held_up_past_the_deadline_can_tell_and_the_command_is_not_done(arm):
+    follow, robot = arm.servo, Robot(arm)
+    arm.servo = lambda tip: (arm.clock.sleep(1), 0.0 if arm.is_overtaken() else follow(tip))[1]
+    robot.supervisor.allow_until(0.2)
+    robot.move(1e-5, 0)
+    with pytest.raises(robotctl.LinkError):
+        robot.wait()
+    assert (robot.wait(), len(arm.path)) == (Outcome.STOPPED, 1)
+
+
 def test_a_distant_first_target_is_approached_in_small_steps_and_slowly_at_first():
     robot = Robot(arm := PointArm(VirtualClock(), (0.5, -0.4, 0.3)))
     speeds_m_s = []

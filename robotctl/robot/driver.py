@@ -1,7 +1,7 @@
 """What a package implements to add an arm, under the entry-point group `robotctl.robots`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
@@ -40,6 +40,11 @@ class Driver(ABC):
     """Simulators only: the names that `--objects` may give in place of a folder."""
     tick_s: float = 0.01
     """Time between setpoints."""
+    is_overtaken: Callable[[], bool] = staticmethod(lambda: False)
+    """Set by the `Robot`: whether a stop or the watchdog has come since `servo` or `at_rest` was called.
+
+    A driver that first waits for its arm asks this just before it sends a setpoint, and if so sends nothing.
+    """
 
     def __init__(self, rig: "Rig", clock: Clock) -> None:
         self.rig, self.clock = rig, clock

@@ -44,6 +44,7 @@ class Supervisor:
         """From the end of a motion until rest. A driver may close the last millimetres meanwhile."""
         self._hold_is_due = self._closed = False
         self._start_slow()
+        driver.is_overtaken = lambda: self._hold_is_due or self._clock.now() > self._expires_s
         if self._clock.runs_alone:
             threading.Thread(target=self._pump, name="robotctl-motion", daemon=True).start()
 
@@ -290,8 +291,9 @@ class Supervisor:
             if self._motion is not None and self._setpoint is not None:
                 force_n = self._driver.servo(self._setpoint)
                 self._peak_force_n = max(self._peak_force_n, force_n)
+                self._check_deadline()
+                self._heed_stop()
                 self._advance(force_n)
-            self._heed_stop()
         # Each tick is timed from its own start, so a stall is never made up in a burst.
         self._clock.sleep((CHECK_PERIOD_S if self.resting else self._driver.tick_s) - (self._clock.now() - started_s))
 

@@ -62,8 +62,9 @@ class Door:
             self._socket.bind(str(endpoint))
         except zmq.ZMQError as error:
             self._context.destroy(linger=0)
+            cause = error.strerror.partition(" (")[0]
             raise RobotctlError(
-                f"Cannot serve at {endpoint}: {error.strerror.partition(' (')[0]}. Give --bind an IP address of this computer and a free port."
+                f"Cannot serve at {endpoint}: {cause}. Give --bind an IP address of this computer and a free port."
             ) from None
         self.endpoint = Endpoint.parse(self._socket.get_string(zmq.LAST_ENDPOINT))
         self._calls: deque[Callable[[], None]] = deque()
