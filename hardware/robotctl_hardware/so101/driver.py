@@ -19,7 +19,7 @@ from robotctl_hardware.so101.bus import Bus
 from robotctl_hardware.so101.follower import Follower, Habits
 from robotctl_hardware.so101.kinematics import Kinematics
 from robotctl_hardware.so101.lerobot import find_calibration, load_joints
-from robotctl_hardware.so101.servos import Reading, Servos
+from robotctl_hardware.so101.servos import RESTART, Reading, Servos
 
 MAX_SPEED_M_S = 0.06
 """The servos lag by about 50 ms, which is the way that they still have to go if this process dies."""
@@ -130,7 +130,7 @@ class So101Driver(Driver):
     def check(self) -> None:
         reading = self._poll()
         if reading.complaint is not None:
-            raise ArmFault(f"The SO-101's {reading.complaint}. See to that, switch the arm off and on, then reset.")
+            raise ArmFault(f"The SO-101's {reading.complaint}. See to that, {RESTART}.")
         for servo in np.flatnonzero(~reading.powered) if self._is_engaged else ():
             raise ArmFault(f"The SO-101's {self._servos.names[servo]} has gone limp; check the supply, then reset.")
         if self._follower is not None and self.clock.now() - self._stepped_s > UNATTENDED_S:
@@ -167,7 +167,7 @@ class So101Driver(Driver):
                 self._follower = None
                 raise ArmFault(
                     f"The reading of {self._servos.names[moved_rad.argmax()]} jumped by "
-                    f"{math.degrees(moved_rad.max()):.0f}°. Switch the arm off and on, then reset."
+                    f"{math.degrees(moved_rad.max()):.0f}°; {RESTART}."
                 )
             self._reading, self._read_s = reading, self.clock.now()
         return self._reading
@@ -193,7 +193,7 @@ class So101Driver(Driver):
 
     def _check_free(self, follower: Follower, tip_base: Array, now_s: float) -> None:
         """A push may meet resistance and give way. An arm that is held back, or gets nowhere again, is blocked."""
-        if math.dist(tip_base, self._strained_base) > FREED_M:
+        if not self._strains_s or math.dist(tip_base, self._strained_base) > FREED_M:
             self._strains_s, self._strained_base = [], tip_base
         if is_strained := follower.force_n >= self.rig.limits.force_n / 3:
             follower.ease_off()

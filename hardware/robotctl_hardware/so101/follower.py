@@ -99,7 +99,7 @@ class Follower:
         pitches_rad = path_rad[1:4].sum() + turn_rad * _PITCH_STEPS
         joints_rad = kinematics.solve(tip_base, pitches_rad[abs(pitches_rad - DOWN_RAD).argsort()], roll_rad)
         if joints_rad is not None and abs(joints_rad - path_rad[:5]).max() > FLIP_RAD:
-            raise ArmFault("The SO-101 is bent over backwards; switch it off, fold it to its rest pose, and reset.")
+            raise ArmFault("The SO-101 is bent over backwards; hold it up, switch it off, fold it, and reset.")
         if joints_rad is None or kinematics.overrun_rad(joints_rad) > self._overrun_rad:
             x_m, y_m, z_m = target_base
             raise ArmFault(

@@ -20,6 +20,7 @@ TORQUE_LIMITS = (1000, 1000, 1000, 1000, 500, 250)
 """In thousandths. The gripper closes too weakly to burn out on what is in it."""
 OVERRUN_TICKS, WRAP_TICKS = 20, 40
 WRITE_TRIES = 10
+RESTART = "hold the arm up, switch it off and on, and reset"
 ERRORS = {
     1: "a supply voltage out of range",
     2: "a fault in its angle sensor",
@@ -96,7 +97,7 @@ class Servos:
         errors, state = self._fetch(TORQUE, STATE)
         ticks, goals = _signed(state["position"], 15), _signed(state["goal"], 15)
         for servo in np.flatnonzero((ticks < 0) | (ticks > 4095)):
-            raise ArmFault(f"The encoder of {self.names[servo]} has wrapped; switch the arm off and on, then reset.")
+            raise ArmFault(f"The encoder of {self.names[servo]} has wrapped; {RESTART}.")
         complaints = (
             f"{name} reports {text}"
             for name, bits in zip(self.names, errors, strict=True)
@@ -124,8 +125,8 @@ class Servos:
         high = np.minimum(self._high + OVERRUN_TICKS, 4095 - WRAP_TICKS)
         for servo in np.flatnonzero((ticks < low) | (ticks > high)):
             raise ArmFault(
-                f"{self.names[servo]} is at {ticks[servo]}, outside {low[servo]} to {high[servo]}. Switch the arm off, "
-                "turn that joint towards its middle, and reset; if it is there already, run `lerobot-calibrate`."
+                f"{self.names[servo]} is at {ticks[servo]}, outside {low[servo]} to {high[servo]}. Hold the arm up, "
+                "switch it off, turn that joint towards its middle, and reset; or run `lerobot-calibrate`."
             )
         if not (self._is_set_up and before.powered.all() and (gains == P_GAIN).all()):
             pull_rad = (before.goals_rad - before.joints_rad) * before.powered * gains / P_GAIN
