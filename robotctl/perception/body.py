@@ -19,7 +19,7 @@ HEIGHT_SIGMA_M = 0.006
 MIN_MATCH = 0.5
 MAX_UPSET, MAX_SURPRISE, MAX_NUDGE_M = 0.3, 0.08, 0.008
 """Past any of these, the object has probably tumbled."""
-PRISM_MISMATCH, LEAP_RAD = 0.08, 0.8
+PRISM_MISMATCH, LEAP_RAD = 0.1, 0.8
 TURN_SIGMA_RAD, SURE_TURN_SIGMA_RAD = 0.25, 0.03
 UNSEEN_SPIN = 0.2
 """How far a point may stray by an unseen spin, for each metre pushed and radius from the centre."""
@@ -46,8 +46,8 @@ class Body:
         self.relief: Relief | None = None
         self._unmeasured = np.zeros(3)
         """The motion since the relief last saw it."""
-        self._prism_poses: list[Array] = []
-        """The prism's pose when the relief was made and when it last looked, while that prism explains the object."""
+        self._marked_pose: Array | None = None
+        """The prism's pose when the relief was made, for as long as that template lasts."""
         self._set_mask(mask, view)
 
     @property
@@ -66,7 +66,7 @@ class Body:
 
     def mark(self, view: View, point_plane: Array) -> Mark:
         if self.relief is None:
-            self.relief, self._prism_poses = Relief(self._top, view, self.mask), [self.pose, self.pose]
+            self.relief, self._marked_pose = Relief(self._top, view, self.mask), self.pose
         self.marks.append(Mark(self, self.relief, point_plane))
         return self.marks[-1]
 
@@ -76,8 +76,6 @@ class Body:
         disagreeing = cv2.countNonZero((mask & ~grow(drawn, 1)) | (drawn & ~grow(mask, 1)))
         mismatch = disagreeing / cv2.countNonZero(mask)
         self.mismatch, self.upset = mismatch, max(mismatch - self.mismatch, 0.0)
-        if mismatch > PRISM_MISMATCH:
-            self._prism_poses = []
 
     def measure(self, view: View, expected: Array | None) -> None:
         """Let the relief correct `motion`, and carry the marks along. `expected` is a model's guess at it."""
@@ -87,7 +85,6 @@ class Body:
         if self.lost and self.marks:
             return
         self.motion, self._unmeasured = self._consult(self.relief, view, expected), np.zeros(3)
-        self._prism_poses = self._prism_poses and [self._prism_poses[0], self.pose]
         for mark in self.marks:
             mark.review()
         for mark in self.marks:
@@ -95,18 +92,22 @@ class Body:
             mark.settle()
             self._check(mark)
 
+    @property
+    def _is_prism(self) -> bool:
+        """Whether the prism that it was marked as still explains it, so that it cannot have tumbled."""
+        is_flat = self._marked_pose is not None and self.relief is not None and self.relief.is_flat
+        return is_flat and self.mismatch < PRISM_MISMATCH
+
     def _consult(self, relief: Relief, view: View, expected: Array | None) -> Array:
         guesses = [self._unmeasured] if expected is None else [self._unmeasured, expected]
         turn_rad, sigma_rad = guesses[-1][2], TURN_SIGMA_RAD if self.turn_seen else SURE_TURN_SIGMA_RAD
-        if self._prism_poses and relief.is_flat:  # A prism that fits does not drift, and is known at any angle.
-            first, last = self._prism_poses
-            turn_rad, sigma_rad = self.pose[2] - first[2] - relief.placing.turn_rad, SURE_TURN_SIGMA_RAD
-            if abs(turn_rad) > LEAP_RAD:
-                middle = as_xy(np.array(self.template.pivot))
-                start, end = (
-                    self.template.point_at(middle, np.append(at[:3], self.pose[3])) for at in (last, self.pose)
-                )
-                relief.leap(view, self.mask, turn_rad, start, end)
+        if self._is_prism and self._marked_pose is not None:  # A prism does not drift, and is known at any angle.
+            total_rad = self.pose[2] - self._marked_pose[2]
+            turn_rad, sigma_rad = total_rad - relief.placing.turn_rad, SURE_TURN_SIGMA_RAD
+            if abs(turn_rad) > LEAP_RAD or abs(turn_rad - self._unmeasured[2]) > LEAP_RAD / 4:
+                middle, poses = as_xy(np.array(self.template.pivot)), (self._marked_pose, self.pose)
+                start, end = (self.template.point_at(middle, np.append(pose[:3], self.pose[3])) for pose in poses)
+                relief.leap(view, self.mask, total_rad, start, end)
                 return self._unmeasured
         return relief.follow(view, self.mask, guesses, turn_rad, sigma_rad)
 
@@ -114,13 +115,15 @@ class Body:
         assert self.relief is not None
         if not self.turn_seen:
             share = min(norm(mark.point_plane - self.centre_plane) / self.template.radius_m, 1.5)
-            mark.doubt_m = math.hypot(mark.doubt_m, UNSEEN_SPIN * share * norm(self.motion))
+            mark.spin_doubt_m = math.hypot(mark.spin_doubt_m, UNSEEN_SPIN * share * norm(self.motion))
         # Wherever a point of the object is, it appears inside the object's outline.
         if self._top.sample(self.distance, mark.point_plane) > 0:
             offsets = self._top.cells_plane[self.mask > 0] - mark.point_plane
             mark.nudge_plane = offsets[norm(offsets).argmin()]
-        if self.upset > MAX_UPSET or self.relief.surprise > MAX_SURPRISE or norm(mark.nudge_plane) > MAX_NUDGE_M:
-            mark.doubt_m = math.hypot(mark.doubt_m, 2 * self.template.radius_m)
+        if self._is_prism:
+            mark.may_have_tumbled = False
+        elif self.upset > MAX_UPSET or self.relief.surprise > MAX_SURPRISE or norm(mark.nudge_plane) > MAX_NUDGE_M:
+            mark.may_have_tumbled = True
 
     def _set_mask(self, mask: Array, view: View) -> None:
         """`mask` is all of the object, hidden parts included."""
@@ -171,7 +174,7 @@ class Body:
 
     def renew(self, view: View) -> None:
         """Take a new template, because the object has tumbled or more of it has come into view."""
-        self.mismatch, self._prism_poses = 0.0, []
+        self.mismatch, self._marked_pose = 0.0, None
         self.template = Template(self._top, view, self.mask, float(self.pose[3]))
         self.pose = np.array([0, 0, 0, self.pose[3]])
         self.height_sigma_m = HEIGHT_SIGMA_M

@@ -31,8 +31,7 @@ class Mark:
     def __init__(self, body: "Body", relief: Relief, point_plane: Array) -> None:
         self.body, self._relief = body, relief
         self.ray, self._turn_rad = relief.ray(point_plane), relief.placing.turn_rad
-        self.doubt_m = 0.0
-        """How far off the point may be, through motion that could not be followed: tumbling, or a plain disc's spin."""
+        self.may_have_tumbled, self.spin_doubt_m = False, 0.0
         self.nudge_plane = np.zeros(2)
         self.partners: list[tuple[Mark, Array]] = []
         """Other marks, each with the likelihood of every pair of heights, this mark's first."""
@@ -43,6 +42,11 @@ class Mark:
     @property
     def point_plane(self) -> Array:
         return self._place_plane + self.nudge_plane
+
+    @property
+    def doubt_m(self) -> float:
+        """How far off the point may be, through motion that could not be followed: a tumble, or a plain disc's spin."""
+        return self.spin_doubt_m + 2 * self.body.template.radius_m * self.may_have_tumbled
 
     def review(self) -> None:
         """Take in the relief's latest view."""

@@ -13,10 +13,10 @@ from robotctl.perception.topview import PLANE_Z_M, TopView, View
 
 KEYFRAMES_APART_RAD = 0.35
 MAX_KEYFRAMES = 24
-POOR_MISFIT = 0.07
-"""Above this, the object may have spun farther than was looked for."""
-CHANGED_MISFIT = 0.13
-"""Above this, the object no longer looks like its keyframe, as after a tumble."""
+POOR_MISFIT = 0.045
+"""This much above the usual, the object may have spun farther than was looked for."""
+CHANGED_MISFIT = 0.09
+"""This much above the usual, the object no longer looks like its keyframe, as after a tumble."""
 HEIGHTS_M = np.arange(-0.03, 0.1, 0.002)
 """Those that a point may have. The common level is uncertain, so they start below the table."""
 HEIGHT_SIGMA_M = 0.006
@@ -63,11 +63,12 @@ class Relief:
         drift = sketch.centre - self._sketch.centre
         near = starts([drift, *(complex(as_complex(guess)) for guess in guesses)], _NEAR_TURNS_RAD)
         found = key.align(sketch, near, so_far.turn_rad + turn_rad, turn_sigma_rad)
-        if found.misfit > POOR_MISFIT:
+        usual = float(np.median(self._misfits))
+        if found.misfit > usual + POOR_MISFIT and sketch.hidden_share < 0.4 and turn_sigma_rad > 0.1:
             other = key.align(sketch, starts([drift], _FAR_TURNS_RAD), so_far.turn_rad, 2.0)
-            found = other if other.cost < 0.8 * found.cost else found
+            found = other if other.cost < 0.72 * found.cost else found
         self.placing, self.alignment, self._sketch = found.placing.after(key.placing), found, sketch
-        self.surprise = found.misfit - float(np.median(self._misfits))
+        self.surprise = found.misfit - usual
         self._misfits.append(found.misfit)
         self._remember(key, found)
         step = self.placing.after(before.inverse())
@@ -75,17 +76,17 @@ class Relief:
         return np.array([shift.real, shift.imag, step.turn_rad])
 
     def leap(self, view: View, mask: Array, turn_rad: float, start_plane: Array, end_plane: Array) -> None:
-        """Take on trust that the object has turned, and that a point of its top has gone from start to end."""
+        """Take on trust how far the object has turned in all, and where a point of its top was at first and is now."""
         key = self._keyframes[0]
         top_m = float(np.percentile(key.surface_m[key.sketch.mask > 0], 70))
         start, end = (complex(self._top.locate(as_complex(point), top_m)) for point in (start_plane, end_plane))
-        self.placing = Placing(turn_rad, end - start * np.exp(1j * turn_rad)).after(self.placing)
+        self.placing = Placing(turn_rad, end - start * np.exp(1j * turn_rad))
         self._sketch, self.surprise = Sketch(self._top, view, mask, self._sketch.axis), 0.0
         known = Heights(np.array([self._sketch.centre]), np.array([top_m]), np.array([0.001]))
         self._add(Keyframe(self._top, self._sketch, self.placing, known))
 
     def _remember(self, key: Keyframe, found: Alignment) -> None:
-        sketch, changed = self._sketch, found.misfit > CHANGED_MISFIT
+        sketch, changed = self._sketch, self.surprise > CHANGED_MISFIT
         if changed:
             self._outdated.update(self._keyframes)
         else:
