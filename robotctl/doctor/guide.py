@@ -103,7 +103,7 @@ def describe(rig: Rig) -> str:
     """What bring-up establishes, in a line."""
     low, high = rig.workspace.bounds()
     return (
-        f"Tool {1000 * rig.tool.length_m:.0f} mm, table {1000 * rig.mount.origin_base_m[2]:+.1f} mm from the base and "
+        f"Tool {1000 * rig.tool.length_m:.0f} mm, table {1000 * rig.mount.origin_base_m[2]:+z.1f} mm from the base and "
         f"tilted {math.degrees(math.atan(math.hypot(*rig.mount.slope))):.1f}°, "
         "workspace {:.0f}×{:.0f} mm, ".format(*(1000 * (high - low)))
         + f"travel height {1000 * rig.tool.travel_height_m:.0f} mm."
@@ -121,7 +121,8 @@ def _ask_tool(terminal: Terminal, rig: Rig) -> tuple[Rig, bool]:
         "If the arm's base stands directly on the surface that objects slide on, touching it gives the length."
     )
     by_touch = terminal.confirm("Correct the length in that way?")
-    return _changed(rig, tool={"length_m": length_mm / 1000, "radius_m": width_mm / 2000}), by_touch
+    # Rounded, so that a value which the rig file states comes back as the same number.
+    return _changed(rig, tool={"length_m": round(length_mm / 1000, 9), "radius_m": round(width_mm / 2000, 9)}), by_touch
 
 
 def _ask_rim(terminal: Terminal, rig: Rig) -> dict[str, float]:

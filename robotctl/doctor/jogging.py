@@ -18,6 +18,7 @@ STEPS_M = {"1": 0.0002, "2": 0.001, "3": 0.005, "4": JOG_STEP_M}
 MAX_DESCENT_M, CREEP_M = 0.005, 0.001
 NEAR_TABLE_M = 0.008
 """Within this height of the table, the tip comes down by `CREEP_M` at most. Many arms feel only a hard knock."""
+RESISTED = "The tip met resistance. It may still be pressed on the table: raise it until the paper only just drags."
 KEYS = """\
   Arrow up, down      forward and back, as seen from behind the arm (the base's x)
   Arrow left, right   left and right (the base's y)
@@ -73,7 +74,7 @@ class Jogger:
                 self._robot.stop()
         if outcome is not Outcome.DONE:
             self._locate()
-            raise CommandError("Stopped." if outcome is Outcome.STOPPED else "The tip met resistance, and gave way.")
+            raise CommandError("Stopped." if outcome is Outcome.STOPPED else RESISTED)
 
     def _locate(self) -> None:
         self._robot.supervisor.settle()  # `observe` would also wait for a fresh frame, at every key.

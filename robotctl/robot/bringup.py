@@ -58,7 +58,7 @@ class Bringup(Settings):
                 raise ValueError(f"it is larger than {MAX_RIG_BYTES:,} bytes")
             text = path.read_text(encoding="utf-8-sig")
             if (version := dict(json.loads(text)).get("format_version")) != 1:
-                raise ValueError(f"its format_version is {version}, and this robotctl reads version 1")
+                raise ValueError(f"its format_version is {version!r}, and this robotctl reads version 1")
             record = cls.model_validate_json(text)
             # A default in place of a measurement would be a guess.
             for table in (record.tool, record.mount, record.workspace):
@@ -124,10 +124,12 @@ def why_not_brought_up(rig: Rig) -> str | None:
     try:
         if not (causes := "; ".join(Bringup.load(rig.path).contradictions(rig))):
             return None
-        cause = f"This arm's bring-up no longer holds: {causes}"
     except RigError as error:
-        cause = f"This arm has not been brought up: {error}"
-    return f"{cause}. Beside the arm, run `robotctl doctor --robot {rig.path}`."
+        return f"This arm has not been brought up: {error}. Beside the arm, run `robotctl doctor --robot {rig.path}`."
+    return (
+        f"This arm's bring-up does not hold: {causes}. Take out of the rig file what disagrees with it, or beside the "
+        f"arm run `robotctl doctor --robot {rig.path}`."
+    )
 
 
 def _arm(rig: Rig) -> dict[str, JsonValue]:
