@@ -295,6 +295,9 @@ def test_a_landing_on_an_object_goes_back_up(bench, robot, x_m):
 
 
 def test_hot_servos_rest_until_they_are_well_below_the_limit(bench, robot):
+    go(robot, 0.05, 0)
+    go(robot, 0.05, 0, lower=False)
+    load = bench.emulator.servos[1].get(sts.LOAD, 10)
     bench.inject("hot", 61)
     bench.sleep(0.1)
     robot.travel(0, 0, lower=False)
@@ -304,6 +307,7 @@ def test_hot_servos_rest_until_they_are_well_below_the_limit(bench, robot):
         robot.wait(1)
     assert robot.resting
     assert seen.farthest_m < 1e-4
+    assert abs(bench.emulator.servos[1].get(sts.LOAD, 10)) < 0.9 * abs(load)
     bench.inject("hot", 50)
     assert robot.wait() is Outcome.DONE
     bench.inject("hot", 75)

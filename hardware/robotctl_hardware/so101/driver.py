@@ -144,7 +144,10 @@ class So101Driver(Driver):
         self._take_stock()
 
     def needs_rest(self) -> bool:
-        self._is_hot = self._poll().hottest_c >= (COOL_C if self._is_hot else HOT_C)
+        was_hot, self._is_hot = self._is_hot, self._poll().hottest_c >= (COOL_C if self._is_hot else HOT_C)
+        if self._is_hot and not was_hot and self._is_engaged:  # Motors that still lean on their gears cool slowly.
+            self._follower = self._follower or self._set_off()
+            self.hold()
         return self._is_hot
 
     def close(self) -> None:

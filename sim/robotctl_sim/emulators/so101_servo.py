@@ -22,7 +22,7 @@ INERTIA_KG_M2 = 0.033
 """The rotor's as the gears multiply it, and a little for the link."""
 FRICTION_N_M, FRICTION_SHARE = 0.05, 0.3
 FASTEST_TICKS_S = 3400
-OVERLOAD_SHARE, OVERLOAD_S = 0.8, 2.0
+OVERLOAD_DUTY, OVERLOAD_S = 0.8, 2.0
 CUT_OUT_C = 70
 
 
@@ -109,7 +109,7 @@ class Servo:
         stall_n_m = STALL_N_M_PER_VOLT * self.volts
         back_volts = (TWELVE_VOLT_S_PER_RAD if self.volts > 9 else VOLT_S_PER_RAD) * self.speed_rad_s
         motor_n_m = _within(self._n_m_per_duty * (self._duty - back_volts / self.volts), stall_n_m)
-        self._overload_s = (self._overload_s + duration_s) * (abs(motor_n_m) > OVERLOAD_SHARE * stall_n_m)
+        self._overload_s = (self._overload_s + duration_s) * (abs(self._duty) > OVERLOAD_DUTY)
         momentum = INERTIA_KG_M2 * self.speed_rad_s + (motor_n_m + load_n_m) * duration_s
         momentum -= _within(momentum, (FRICTION_N_M + FRICTION_SHARE * abs(load_n_m)) * duration_s)
         self.speed_rad_s = 0.0 if self.is_jammed else momentum / (INERTIA_KG_M2 + VISCOUS_N_M_S * duration_s)
