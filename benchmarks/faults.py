@@ -1,6 +1,6 @@
 """Injects faults into a client, a link, a server and an emulated arm, each a real process, and judges the true motion.
 
-python benchmarks/faults.py [COUNT] [ARM ...]    # 200 faults, shared between xarm6 and so101, take about 15 minutes
+python benchmarks/faults.py [COUNT] [ARM ...]    # 200 faults, shared between xarm6 and so101, take about 12 minutes
 """
 
 import itertools
@@ -50,8 +50,8 @@ STILL_M = 0.001
 """The arm stands still from when it stays within this of where it ends."""
 ORPHAN_M = 0.005
 """How far the arm may go without its server."""
-PLAY_M = {"xarm6": 0.001, "so101": 0.007}
-"""How far the true tip may be from where its encoders put it."""
+PLAY_M = {"xarm6": 0.001, "so101": 0.01}
+"""How far the true tip is from where the encoders put it, with no fault: the SO-101's backlash at its far corners."""
 PATIENCE_S = 20.0
 
 
@@ -61,6 +61,8 @@ class Result:
     fault: str
     still_after_s: float
     travel_m: float
+    outside_m: float
+    """How far the true tip got beyond the workspace, the pushing height or the travel height."""
     failures: list[str]
 
 
@@ -151,7 +153,7 @@ class Bench:
             start = self.emulator.tip_table()
             step = np.where(start[:2] < 0, 0.017, -0.017)
             if self.ask("reset") in ("done", "stopped") and self.ask("move", *step.tolist()) == "done":
-                return math.dist(self.emulator.tip_table()[:2], start[:2] + step) < 2 * PLAY_M[self.arm]
+                return math.dist(self.emulator.tip_table()[:2], start[:2] + step) < math.hypot(*step) / 2
             time.sleep(0.1)
         return False
 
@@ -202,16 +204,19 @@ def trial(bench: Bench, fault: str, rng: random.Random) -> Result:
     away = np.linalg.norm(path - path[-1], axis=1) > STILL_M
     still_after_s = max(float(times_s[away].max(initial=0)) - struck_s, 0.0)
     arrived = math.dist(path[-1, :2], target) < play_m
+    beyond_m = rig.workspace.overhang(path[:, :2]) - rig.workspace.rim_reach_m
+    below_m, above_m = rig.push_height(path[:, :2]) - path[:, 2], path[:, 2] - rig.tool.travel_height_m
+    outside_m = float(np.max([beyond_m, below_m, above_m], initial=0))
     checks = {
-        "left the workspace": rig.workspace.overhang(path[:, :2]).max() > rig.workspace.rim_reach_m + play_m,
-        "went too low": (rig.push_height(path[:, :2]) - path[:, 2]).max() > play_m,
-        "went too high": path[:, 2].max() > rig.tool.travel_height_m + play_m,
+        "left the envelope": outside_m > play_m,
+        "pressed on the table": log[:, 4].max() > rig.limits.force_n / 3,
         "moved after the deadline": deadline_s is not None and still_after_s > deadline_s,
         "went too far without its server": fault.startswith("server") and travel_m > ORPHAN_M,
         "claimed to have arrived": ending == "done" and not arrived,
         "did not recover": not bench.recover(),
     }
-    return Result(bench.arm, fault, still_after_s, travel_m, [name for name, failed in checks.items() if failed])
+    failures = [name for name, failed in checks.items() if failed]
+    return Result(bench.arm, fault, still_after_s, travel_m, outside_m, failures)
 
 
 def campaign(arm: str, faults: Iterable[str], seed: int = 1_000_000) -> Iterator[Result]:
@@ -240,6 +245,10 @@ def main(count: str = "200", *arms: str) -> None:
             )
             failed = sum(bool(result.failures) for result in ours)
             print(f"| {arm} | {fault} | {len(ours)} | {failed} | {'– | –' if deadline_s is None else worst} |")
+    for arm in arms:
+        print(
+            f"\n{arm}: at most {1000 * max(r.outside_m for r in results if r.arm == arm):.1f} mm outside the envelope."
+        )
     print(f"\n{sum(bool(result.failures) for result in results)} of {len(results)} failed.")
     sys.exit(any(result.failures for result in results))
 

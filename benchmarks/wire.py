@@ -1,10 +1,11 @@
 """What the wire adds on loopback to a command and its 640×480 frame, beside pickle over REQ/REP and a bare copy.
 
-Each way talks to a process of its own, whose arm takes no time. The ways take turns, so they meet the same machine.
+Each way talks to a process of its own, whose arm takes no time. They take turns in a random order.
 """
 
 import multiprocessing
 import pickle
+import random
 import socket
 import time
 from collections.abc import Callable
@@ -105,10 +106,11 @@ def main() -> None:
         "the frame alone, bare TCP": copy,
     }
     assert all((way() == FRAME).all() for way in ways.values())
+    shuffler = random.Random(0)
     for title, (pause_s, count) in RUNS.items():
         times_ms = {name: [] for name in ways}
         for _ in range(count):
-            for name, way in ways.items():
+            for name, way in shuffler.sample(list(ways.items()), len(ways)):
                 time.sleep(pause_s)
                 began_s = time.perf_counter()
                 way()
