@@ -1,6 +1,6 @@
 """Success through ZeroMQ, a driver and its emulator, beside the in-process simulator on the same tasks.
 
-The emulator runs in real time: allow a quarter of an hour for the xArm, and longer for the SO-101.
+The emulator runs in real time: allow twenty minutes for 100 trials of the xArm, and longer for the SO-101.
 """
 
 import argparse
@@ -22,7 +22,7 @@ if __name__ == "__main__":
     parser.add_argument("arm", nargs="?", default="xarm6", choices=MODELS)
     parser.add_argument("--suite", default="point")
     parser.add_argument("--objects", default="flat")
-    parser.add_argument("--trials", type=int, default=60)
+    parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seed", type=int, default=FIRST_TEST_SEED)
     parser.add_argument("--rough", action="store_true")
     given = parser.parse_args()

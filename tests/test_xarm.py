@@ -36,14 +36,17 @@ def running(tmp_path_factory):
     folder = tmp_path_factory.mktemp("xarm")
     (folder / "world.toml").write_text(WORLD)
     with emulated("xarm6", folder / "rig.toml", like=folder / "world.toml", askew=True) as emulation:
+        assert emulation.tip_table()[2] > 0.07  # The base, and so the arm at home, is 12 mm up.
         yield emulation
 
 
 @pytest.fixture(scope="module")
-def connected(running):
+def shared(running):
     """Connecting takes the SDK most of a second, so tests share a connection where they can."""
-    with opened(running) as robot:
-        yield robot
+    robots = []
+    yield robots
+    for robot in robots:
+        robot.close()
 
 
 @pytest.fixture
@@ -54,8 +57,16 @@ def arm(running):
 
 
 @pytest.fixture
-def robot(arm, connected):
+def free_arm(arm, shared):
+    while shared:
+        shared.pop().close()
+    return arm
+
+
+@pytest.fixture
+def robot(arm, shared):
     """Armed, and past its slow start."""
+    shared[:] = (connected,) = shared or [opened(arm)]
     soon(lambda: not raises(connected.driver.capture))
     if connected.fault or raises(connected.driver._check_arm):
         connected.reset()
@@ -127,8 +138,8 @@ def test_the_true_tip_goes_where_it_is_sent_on_a_tilted_table(robot, arm):
     assert travelled_m(arm, seen.frame_time_s) < 1e-4
 
 
-def test_connecting_moves_nothing_whatever_another_program_left(arm, capsys):
-    with another_program(arm) as sdk:
+def test_connecting_moves_nothing_whatever_another_program_left(free_arm, capsys):
+    with another_program(free_arm) as sdk:
         sdk.motion_enable(True)
         sdk.set_tcp_offset([30, 0, 90, 0, 0, 0], wait=False)
         sdk.set_world_offset([0, 50, 0, 0, 0, 0.3], wait=False)
@@ -139,11 +150,24 @@ def test_connecting_moves_nothing_whatever_another_program_left(arm, capsys):
         sdk.core.move_line([x + 40, y, z, *turn], 100, 1000, 0)
         assert sdk.get_cmdnum() == (0, 1)
         since_s, _ = time.monotonic(), capsys.readouterr()
-        with opened(arm) as robot:
-            assert_allclose(robot.observe().arm.tip_table, arm.tip_table(), atol=1e-4)
+        with opened(free_arm) as robot:
+            assert_allclose(robot.observe().arm.tip_table, free_arm.tip_table(), atol=1e-4)
         assert sdk.get_state() == (0, 4)
-    assert travelled_m(arm, since_s) < 1e-5
+    assert travelled_m(free_arm, since_s) < 1e-5
     assert (capsys.readouterr().out, socket.getdefaulttimeout(), XCONF.SocketConf.TCP_CONTROL_PORT) == ("", None, 502)
+
+
+def test_a_second_robotctl_is_refused_and_disturbs_nothing(robot, arm):
+    robot.travel(0, 0, lower=False)
+    with pytest.raises(RigError, match="Another robotctl"):
+        opened(arm)
+    assert robot.wait() is Outcome.DONE
+
+
+def test_no_pose_goes_out_once_a_stop_has_overtaken_the_tick(robot, sent, monkeypatch):
+    monkeypatch.setattr(robot.driver, "is_overtaken", lambda: True)
+    robot.driver.servo(robot.driver.read().tip_table + 0.001)
+    assert sent == []
 
 
 def test_a_distant_first_target_is_approached_in_bounded_steps(robot, arm, sent):
@@ -203,51 +227,51 @@ def test_a_fault_stops_the_arm_and_latches_until_reset(robot, arm, fault, cause)
     assert_allclose((robot.observe().arm.tip_table - stopped)[:2], [0.01, 0], atol=3e-4)
 
 
-def test_an_error_from_before_connecting_waits_for_a_person(arm):
-    arm.inject("servo")
-    with opened(arm, timeout_s=0.5) as robot:
+def test_an_error_from_before_connecting_waits_for_a_person(free_arm):
+    free_arm.inject("servo")
+    with opened(free_arm, timeout_s=0.5) as robot:
         with pytest.raises(ArmFault, match="C12"):
             robot.move(0.01, 0)
         robot.reset()
-        arm.inject("lost-packet")
+        free_arm.inject("lost-packet")
         soon(lambda: "stopped answering" in (robot.fault or ""))
 
 
-def test_a_frozen_camera_stops_the_arm_without_latching(arm):
-    camera = robotctl.load_rig(arm.rig_path).options["camera"] | {"timeout_s": 0.5}
-    with opened(arm, camera=camera) as robot:
-        arm.inject("sluggish")
+def test_a_frozen_camera_stops_the_arm_without_latching(free_arm):
+    camera = robotctl.load_rig(free_arm.rig_path).options["camera"] | {"timeout_s": 0.5}
+    with opened(free_arm, camera=camera) as robot:
+        free_arm.inject("sluggish")
         robot.travel(0.1, 0.1)
-        arm.inject("camera-frozen")
+        free_arm.inject("camera-frozen")
         with pytest.raises(CameraError):
             robot.wait()
-        arm.inject("none")
+        free_arm.inject("none")
         soon(lambda: not raises(robot.observe))
         assert robot.fault is None
-        assert arm.tip_table()[0] < 0.05
+        assert free_arm.tip_table()[0] < 0.05
 
 
-def test_a_killed_process_leaves_at_most_5_mm_of_travel(arm):
+def test_a_killed_process_leaves_at_most_5_mm_of_travel(free_arm):
     """The joints lag by 0.15 s, which at 0.4 m/s would be 6 cm."""
-    arm.inject("sluggish", 0.15)
+    free_arm.inject("sluggish", 0.15)
     program = "import robotctl, sys; r = robotctl.connect(sys.argv[1]); r.travel(0.1, 0.1); r.wait()"
-    with subprocess.Popen([sys.executable, "-c", program, arm.rig_path]) as process:
-        soon(lambda: arm.tip_table()[0] > -0.09)
+    with subprocess.Popen([sys.executable, "-c", program, free_arm.rig_path]) as process:
+        soon(lambda: free_arm.tip_table()[0] > -0.09)
         process.send_signal(signal.SIGKILL)
     since_s = time.monotonic()
-    soon(lambda: travelled_m(arm, time.monotonic() - 0.2) < 1e-5)
-    assert 0.0005 < travelled_m(arm, since_s) <= 0.005
+    soon(lambda: travelled_m(free_arm, time.monotonic() - 0.2) < 1e-5)
+    assert 0.0005 < travelled_m(free_arm, since_s) <= 0.005
 
 
 @pytest.mark.parametrize("force_from", ["torques", "sensor"])
-def test_a_landing_on_an_object_goes_back_up(arm, force_from):
-    arm.lay_out(3)
-    with opened(arm, force_from=force_from) as robot:
-        robot.travel(*arm.objects_table()[0, :2])
+def test_a_landing_on_an_object_goes_back_up(free_arm, force_from):
+    free_arm.lay_out(3)
+    with opened(free_arm, force_from=force_from) as robot:
+        robot.travel(*free_arm.objects_table()[0, :2])
         seen = robot.observe()
     assert (seen.outcome, seen.contact) == (Outcome.LANDING_BLOCKED, True)
-    assert 5 < arm.log()[:, 4].max() < 30
-    assert arm.tip_table()[2] == pytest.approx(0.06, abs=3e-4)
+    assert 5 < free_arm.log()[:, 4].max() < 30
+    assert free_arm.tip_table()[2] == pytest.approx(0.06, abs=3e-4)
 
 
 def test_small_jogs_into_the_table_add_up_to_a_contact(robot, arm, monkeypatch):
@@ -326,14 +350,14 @@ def test_the_gauge_feels_nothing_on_a_winding_path_through_the_air(seed):
         joints, friction = joints + turned, np.clip(friction + 4000 * turned, -3, 3)
 
 
-def test_what_is_no_xarm_is_named_at_once(arm):
+def test_what_is_no_xarm_is_named_at_once(free_arm):
     with socket.create_server(("127.0.0.1", 0)) as other:
         port = other.getsockname()[1]
         threading.Thread(target=lambda: other.accept()[0].sendall(b"SSH-2.0-OpenSSH\r\n"), daemon=True).start()
         with pytest.raises(ArmFault, match="cannot be reached"):
-            opened(arm, port=port)
+            opened(free_arm, port=port)
         with pytest.raises(ArmFault, match="timed out"):
-            opened(arm, port=port, timeout_s=0.1)
+            opened(free_arm, port=port, timeout_s=0.1)
     for address in ("xarm.local", "127.0.0.1:502", "/dev/ttyUSB0"):
         with pytest.raises(RigError, match=r"xarm\.address: give the IPv4"):
-            opened(arm, address=address)
+            opened(free_arm, address=address)

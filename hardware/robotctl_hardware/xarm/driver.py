@@ -14,7 +14,7 @@ from robotctl.robot.messages import ArmState
 from robotctl.robot.rig import Rig
 from robotctl_hardware.cameras import open_camera
 from robotctl_hardware.xarm.gauge import Reading, TorqueGauge
-from robotctl_hardware.xarm.link import Link
+from robotctl_hardware.xarm.link import Link, claim_arm
 from robotctl_hardware.xarm.settings import XArmSettings
 
 PLANNED_MODE, SERVO_MODE = 0, 1
@@ -41,6 +41,8 @@ class XArmDriver(Driver):
         self._armed = self._under_way = False
         self._checked_s = self._sent_s = -math.inf
         with ExitStack() as undo:
+            self._claim = claim_arm(self._settings)
+            undo.callback(self._claim.release)
             self._link = Link(self._settings)
             undo.callback(self._link.close)
             self._camera = open_camera(self._settings.camera, clock)
@@ -64,7 +66,10 @@ class XArmDriver(Driver):
             if attempt == 0 and math.dist(goal, reading.tip_base) > NEAR_M:
                 goal = _toward(reading.tip_base, goal, self.rig.limits.travel_speed_m_s * self.tick_s)
             force_n = max(force_n, self._force_n(reading))
-            self._step(reading, goal, self._more_upright(reading.base_from_tool))
+            base_from_tool = self._more_upright(reading.base_from_tool)
+            if self.is_overtaken():
+                return force_n
+            self._step(reading, goal, base_from_tool)
             if math.dist(goal, self._setpoint_base) < 1e-9:
                 return force_n
         self._link.call("set_state", STOP)
@@ -110,6 +115,7 @@ class XArmDriver(Driver):
         with suppress(ArmFault):
             self._link.call("set_state", STOP)
         self._link.close()
+        self._claim.release()
         self._camera.close()
 
     def _arm(self) -> None:

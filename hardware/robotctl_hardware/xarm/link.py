@@ -9,6 +9,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
+from filelock import BaseFileLock, FileLock, Timeout
+from platformdirs import user_cache_path
+
 from robotctl.errors import ArmFault, RigError
 from robotctl_hardware.xarm.settings import XArmSettings
 
@@ -27,6 +30,19 @@ REMEDIES = {
     35: "Keep the workspace inside the safety boundary that is set in UFactory Studio",
 }
 _CONNECTING = threading.Lock()
+
+
+def claim_arm(settings: XArmSettings) -> BaseFileLock:
+    """Be this user's only robotctl on the arm. The controller itself obeys everyone who connects."""
+    name = f"xarm-{settings.address}-{settings.port}.lock"
+    lock = FileLock(user_cache_path("robotctl") / "locks" / name, thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise RigError(
+            f"Another robotctl is using the xArm at {settings.address}; end it, or give its tcp:// address as --robot."
+        ) from None
+    return lock
 
 
 class Link:

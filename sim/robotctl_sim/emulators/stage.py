@@ -86,11 +86,11 @@ class Stage:
         self._ticks = self._calm_ticks = self._idle_ticks = 0
         self._has_task = self.is_arranging = False
         self._log: deque[tuple[float, ...]] = deque(maxlen=LOG_ROWS)
-        self._note(0.0)
         self._thread = threading.Thread(target=self._run, name="stage", daemon=True)
 
     def start(self, emulator: Emulator) -> None:
         self.emulator = emulator
+        self._note(0.0)
         self._thread.start()
 
     @property
