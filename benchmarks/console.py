@@ -139,7 +139,10 @@ def resident_mb(pid: int) -> float:
 
 
 def measure_memory(page: Page, pid: int, minutes: float, period_s: float) -> None:
-    """One tab stays open. Each period has a new scene, a preview, a push, and a replay of it."""
+    """One tab stays open. Each period has a new scene, a preview, a push, and a replay of it.
+
+    Playwright has Chromium keep every response, so the page seems to grow by the size of each replay.
+    """
     browser = page.context.browser.new_browser_cdp_session()
     started_s, rows, drags = time.monotonic(), [], tasks()
     while time.monotonic() < started_s + 60 * minutes:
