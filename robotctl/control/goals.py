@@ -13,7 +13,7 @@ from robotctl.arrays import Array, as_complex, heading, norm, rotate
 from robotctl.errors import GoalError, explain
 from robotctl.files import publish
 from robotctl.perception.body import Body
-from robotctl.perception.mark import Mark
+from robotctl.perception.mark import Mark, Spot
 from robotctl.perception.relief import HEIGHTS_M
 from robotctl.perception.scene import Scene
 from robotctl.robot.rig import Settings
@@ -87,7 +87,7 @@ class Group:
     """The goals of one body."""
 
     body: Body
-    marks: list[Mark]
+    marks: Sequence[Spot]
     goals_plane: Array
 
     @property
@@ -130,12 +130,12 @@ class Objective:
         """The shortfall below which a group needs no more pushing. The loop sets it."""
         self.marks = [scene.mark(body, point_plane) for body, point_plane in starts]
         self._kept_plane = [mark.point_plane for mark in self._kept_marks]
-        self.groups = []
+        self.groups: list[Group] = []
         for body in dict.fromkeys(body for body, _ in starts):
             own = [index for index, mark in enumerate(self.marks) if mark.body is body]
-            group = Group(body, [self.marks[index] for index in own], self.goals_plane[own])
-            _keep_distances(scene, group)
-            self.groups.append(group)
+            marks = [self.marks[index] for index in own]
+            _keep_distances(scene, marks, self.goals_plane[own])
+            self.groups.append(Group(body, marks, self.goals_plane[own]))
 
     def kept_shift_m(self) -> float:
         """How far the points to keep have moved, at most."""
@@ -147,16 +147,16 @@ class Objective:
         return norm(np.array([mark.point_plane for mark in self.marks]) - self.goals_plane)
 
 
-def _keep_distances(scene: Scene, group: Group) -> None:
+def _keep_distances(scene: Scene, marks: list[Mark], goals_plane: Array) -> None:
     """Points of a solid are as far apart at their goals as they are now, which says much about their heights."""
-    goals_table = scene.top.locate(as_complex(group.goals_plane)[:, None], HEIGHTS_M)
+    goals_table = scene.top.locate(as_complex(goals_plane)[:, None], HEIGHTS_M)
     possible = (HEIGHTS_M >= 0) & (HEIGHTS_M <= TALLEST_M)
-    for (one, one_goal), (other, other_goal) in itertools.permutations(zip(group.marks, goals_table, strict=True), 2):
+    for (one, one_goal), (other, other_goal) in itertools.permutations(zip(marks, goals_table, strict=True), 2):
         stretches_m = np.abs(np.abs(one.ray[:, None] - other.ray) - np.abs(one_goal[:, None] - other_goal))
         if stretches_m.diagonal()[possible].min() > MAX_STRETCH_M and stretches_m[possible][:, possible].min() > 0.01:
             raise GoalError("Those goals would stretch an object; keep its points as far apart as they are now.")
         one.partners.append((other, (1 + (stretches_m / CLICK_SIGMA_M) ** 2) ** -2))
-    for mark in group.marks:
+    for mark in marks:
         mark.settle()
 
 

@@ -94,7 +94,8 @@ class Mpc:
         self._warm_moves = plan[1:] if lands else np.vstack([plan[2:], plan[-1:]])
         points_plane, spreads_m = search.preview(plan)
         paths_plane = np.tile([mark.point_plane for mark in objective.marks], (len(points_plane), 1, 1))
-        sigmas_m, own = np.zeros(paths_plane.shape[:2]), list(map(objective.marks.index, leg.group.marks))
+        sigmas_m = np.zeros(paths_plane.shape[:2])
+        own = [index for index, mark in enumerate(objective.marks) if mark in leg.group.marks]
         paths_plane[:, own], sigmas_m[:, own] = points_plane[:, : len(own)], spreads_m[:, : len(own)]
         if lands:
             self._setbacks.landing = plan[0]
