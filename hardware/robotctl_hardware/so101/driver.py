@@ -192,7 +192,8 @@ class So101Driver(Driver):
         follower.feel(reading, elapsed_s, self._is_clear)
         self._check_free(follower, self._kinematics.tip(reading.joints_rad), now_s)
         follower.advance(self._target_base, 1.1 * MAX_SPEED_M_S * self.tick_s, self.tick_s)
-        self._servos.aim(follower.goals_rad)
+        if not self.is_overtaken():
+            self._servos.aim(follower.goals_rad)
 
     def _check_free(self, follower: Follower, tip_base: Array, now_s: float) -> None:
         """A push may meet resistance and give way. An arm that is held back, or gets nowhere again, is blocked."""
