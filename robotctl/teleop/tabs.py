@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from robotctl.errors import CommandError, explain
 from robotctl.teleop.board import Board, describe
 from robotctl.teleop.guard import MAX_MESSAGE_BYTES
-from robotctl.teleop.messages import MESSAGE, MOVING, Pong, Signal
+from robotctl.teleop.messages import MESSAGE, MOVING, Pong, Signal, Sketch
 from robotctl.teleop.session import Session
 from robotctl.teleop.stream import Stream
 
@@ -145,7 +145,8 @@ class Tabs:
                 raise CommandError("This tab only watches; press Take control first.")
             if tab.lag > self._patience and message.type in MOVING:
                 raise CommandError("That came too late over a stalled link, and was dropped; try again.")
-            self._stream.hurry()
+            if not isinstance(message, Sketch):  # Drawing a still scene over and over would only delay the preview.
+                self._stream.hurry()
             self._session.obey(message, tab.post)
         elif message.type == "stop":
             self._session.stop()
