@@ -102,7 +102,8 @@ def evaluate(
         for name in names
     ]
     first, *others = results
-    out = out or Path("robotctl-eval", f"{first.suite}-{Path(first.objects).name}-{first.rig}-{first.controller}.html")
+    words = dict.fromkeys([first.suite, Path(first.objects).name, first.rig, first.controller])
+    out = out or Path("robotctl-eval", f"{'-'.join(words)}.html")
     robotctl.write_report(results, out)
     report(
         as_json,
@@ -112,10 +113,11 @@ def evaluate(
 
 
 def _describe(result: "Evaluation") -> str:
+    setting = "your own rig" if result.rig == "own" else f"{result.objects}, {result.rig}"
     causes = ", ".join(f"{count} {cause}" for cause, count in result.failures.items() if count)
     return "\n".join(
         [
-            f"{result.controller} on {result.suite}, {result.objects}, {result.rig}: {result.trials} trials",
+            f"{result.controller} on {result.suite}, {setting}: {result.trials} trials",
             "Within 1 cm    {:.0%} ({:.0%} to {:.0%})".format(result.success_1cm, *result.success_1cm_interval),
             "Within 2 cm    {:.0%} ({:.0%} to {:.0%})".format(result.success_2cm, *result.success_2cm_interval),
             f"Failures       {causes or 'none'}",

@@ -17,7 +17,7 @@ Objects = Annotated[
     Option(metavar="SET|DIR", help="Simulator only: flat, blobs, household, or a folder of OBJ, STL or URDF files."),
 ]
 Controller = Annotated[
-    str, Option(metavar="mpc|servo|to-goal|random|still|oracle", help="What decides. oracle is for eval only.")
+    str, Option(metavar="mpc|mppi|servo|to-goal|random|still|oracle", help="What decides. oracle is for eval only.")
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 

@@ -161,9 +161,10 @@ class _Arm:
         self._setbacks, self.checking_s = 0, 0.0
 
     def carry_out(self, command: Command | None) -> tuple[Sent | None, Observation]:
-        sent = command and Sent(command, clamped=False)
+        sent = None if command is None else Sent(command, clamped=False)
         try:
-            sent = command and self._robot.send(command, self._stops)
+            if command is not None:
+                sent = self._robot.send(command, self._stops)
             observation, self._setbacks = self._robot.observe(), 0
         except (CameraError, LinkError) as loss:
             self._setbacks += 1

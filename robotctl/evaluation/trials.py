@@ -1,6 +1,7 @@
 """Running the benchmark: independent trials in parallel, and their summary."""
 
 import itertools
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -96,6 +97,7 @@ def evaluate(
     check_seed(seed)
     rig = check_choice("rig", rig, ("clean", "rough"))
     base = load_rig(robot)
+    results: Iterator[tuple[Trial, bytes]]
     if capabilities_of(base).simulated and "://" not in str(robot):
         base = base.with_objects(objects)
         workers = min(worker_count(workers), trials)

@@ -46,7 +46,8 @@ class Layers:
         calibration, frame = self._calibration, self._calibration.background.image.copy()
         eye = complex(*calibration.camera.eye_table[:2])
         for index in np.argsort(-np.abs(centres - eye)):
-            box, source, on = self._place(*self._bodies[index], centres[index], turns[index])
+            mask, start = self._bodies[int(index)]
+            box, source, on = self._place(mask, start, centres[index], turns[index])
             frame[box][on] = interpolate(self._paint, self._top.to_pixels(as_xy(source)).astype(np.float32))[on]
         tip_table = self._observation.arm.tip_table
         rod_now = tool_mask(calibration.camera, calibration.tool, tip_table, margin_px=0) > 0
@@ -67,4 +68,4 @@ class Layers:
 
 
 def _pixels(box: Box) -> Array:
-    return np.stack(np.mgrid[box][::-1], -1).astype(float)
+    return np.moveaxis(np.mgrid[box][::-1], 0, -1).astype(float)

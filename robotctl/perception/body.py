@@ -114,7 +114,7 @@ class Body:
     def _check(self, mark: Mark) -> None:
         assert self.relief is not None
         if not self.turn_seen:
-            share = min(norm(mark.point_plane - self.centre_plane) / self.template.radius_m, 1.5)
+            share = min(float(norm(mark.point_plane - self.centre_plane)) / self.template.radius_m, 1.5)
             mark.spin_doubt_m = math.hypot(mark.spin_doubt_m, UNSEEN_SPIN * share * norm(self.motion))
         # Wherever a point of the object is, it appears inside the object's outline.
         if self._top.sample(self.distance, mark.point_plane) > 0:

@@ -24,7 +24,8 @@ def plain_objects(piece: Array, colour: Array) -> list[Array]:
 
     Where two objects meet, the outline has notches. Where a pattern meets its object's outline, it has none.
     """
-    tints, rest, cores = colour / (colour.sum(-1, keepdims=True) + 1e-3) - 1 / 3, piece, []
+    tints, rest = colour / (colour.sum(-1, keepdims=True) + 1e-3) - 1 / 3, piece
+    cores: list[Array] = []
     # Light and shade make a vivid colour more or less so, and leave its hue alone.
     tints /= np.sqrt(1 + (tints * tints).sum(-1, keepdims=True) / VIVID**2)
     # An object in the middle of a crowd has notches once those around it are gone.
