@@ -70,7 +70,7 @@ def plan(scene: Scene, objective: Objective, decision: Decision | None, replan_s
         drawn["paths"] = listed(to_pixels(decision.paths_plane.swapaxes(0, 1)))
         if decision.sigmas_m is not None:
             spread = decision.sigmas_m > 1e-4
-            circles = polar(SIGMAS * decision.sigmas_m[spread][:, None], np.arange(16) * np.pi / 8)
+            circles = polar(SIGMAS * decision.sigmas_m[spread][:, None], np.arange(32) * np.pi / 16)
             drawn["rings"] = listed(to_pixels(decision.paths_plane[spread][:, None] + circles))
     if decision is not None and decision.rivals_table is not None:
         drawn["rivals"] = listed(on_table(scene.calibration, decision.rivals_table))
