@@ -50,8 +50,8 @@ STILL_M = 0.001
 """The arm stands still from when it stays within this of where it ends."""
 ORPHAN_M = 0.005
 """How far the arm may go without its server."""
-PLAY_M = {"xarm6": 0.001, "so101": 0.01}
-"""How far the true tip is from where the encoders put it, with no fault: the SO-101's backlash at its far corners."""
+PLAY_M = {"xarm6": 0.001, "so101": 0.007}
+"""How far the true tip may be from where the encoders put it, through backlash."""
 PATIENCE_S = 20.0
 
 
