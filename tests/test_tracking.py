@@ -7,6 +7,7 @@ from worlds import open_world, pixel_on, place, true_pixel
 
 import robotctl
 from robotctl import Outcome, Scene
+from robotctl.arrays import rotate
 from robotctl.collect.explorer import Explorer
 from robotctl.perception.colour import flatten_shading
 from robotctl.perception.segmentation import find_objects
@@ -182,3 +183,22 @@ def test_a_slide_leaves_no_doubt_and_a_tumble_does(single):
 def test_the_top_view_can_be_sampled_at_any_number_of_points(calibration, shape):
     top, points = top_view(calibration), np.random.default_rng(0).uniform(-0.2, 0.2, (*shape, 2))
     assert np.abs(top.sample(top.cells_plane.astype(np.float32), points) - points).max() < 1e-4
+
+
+@pytest.mark.parametrize(("notched", "doubted"), [(False, True), (True, False)])
+def test_a_symmetric_object_that_is_found_again_is_in_doubt(sim_rig, calibration, notched, doubted):
+    empty, top = open_world(sim_rig(), kind="empty")[0].observe(), top_view(calibration)
+    corners = np.array([(-3, -2), (3, -2), *([(3, 0), (0, 0), (0, 2)] if notched else [(3, 2)]), (-3, 2)]) / 100
+
+    def shown(centre, turn_rad):
+        frame = empty.frame.copy()
+        for z_m in np.linspace(0, 0.02, 12):
+            outline = calibration.camera.project(np.insert(centre + rotate(corners, turn_rad), 2, z_m, axis=1))
+            cv2.fillPoly(frame, [(16 * outline).astype(np.int32)], (30, 60, 200), shift=4)
+        return dataclasses.replace(empty, frame=frame)
+
+    scene = Scene(calibration, shown((0, -0.07), 0))
+    mark = scene.mark(scene.bodies[0], top.from_pixels(calibration.camera.project(np.array([-0.02, -0.08, 0.02]))))
+    scene.update(shown((0.03, 0.08), 0.5))
+    assert not mark.body.lost
+    assert (mark.doubt_m > 0.01) == doubted

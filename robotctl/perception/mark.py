@@ -45,7 +45,7 @@ class Mark:
 
     @property
     def doubt_m(self) -> float:
-        """How far off the point may be, through motion that could not be followed: a tumble, or a plain disc's spin."""
+        """How far off the point may be, through motion that could not be followed: a tumble, or an unseen spin."""
         return self.spin_doubt_m + 2 * self.body.template.radius_m * self.may_have_tumbled
 
     def review(self) -> None:

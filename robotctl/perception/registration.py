@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array, as_xy
+from robotctl.arrays import Array, as_xy, wrap
 from robotctl.perception.images import grow
 from robotctl.perception.template import Template
 from robotctl.perception.topview import TopView, View
@@ -18,6 +18,7 @@ POSE_SIGMA = np.array([0.008, 0.008, 0.12])
 """How far a pose may be from what was expected, before the image has its say."""
 MIN_TURN_EVIDENCE = 20.0
 """How much worse a fit must get when it is turned by 0.4 rad, for its turn to count as seen."""
+RIVAL_COST = 15.0
 STEPS = np.array([0.0007, 0.0007, 0.02, 0.002])
 _STENCIL = np.vstack([np.zeros(4), np.diag(STEPS), -np.diag(STEPS)])
 
@@ -94,6 +95,12 @@ class Registration:
             float(min(height_sigma_m, max(4 * spread[3], 0.001))),
             turn_seen,
         )
+
+    def rival_turn_rad(self, template: Template, found: Fit) -> float:
+        """How far from a pose there is another that fits about as well, as a symmetric object has. 0 if none."""
+        starts = np.array([template.turned(found.pose, found.pose[2] + turn) for turn in np.arange(0.7, 5.6, 0.15)])
+        rival = self.fit(template, np.empty(0), starts, found.pose, found.height_sigma_m)
+        return abs(float(wrap(rival.pose[2] - found.pose[2]))) if rival.cost < 1.3 * found.cost + RIVAL_COST else 0.0
 
     def search(self, template: Template, centres_plane: Sequence[Array], last: Array, height_sigma_m: float) -> Fit:
         """The best pose at any turn, with the object centred near one of some places."""

@@ -195,6 +195,9 @@ class Scene:
         earlier = body.motion
         body.accept(fit)
         body.motion = body.motion + earlier
+        chord = 2 * np.sin(registration.rival_turn_rad(body.template, fit) / 2) if body.marks else 0
+        for mark in body.marks:
+            mark.spin_doubt_m += float(chord * norm(mark.point_plane - body.centre_plane))
         return True
 
     def _renew_if_stale(self, body: Body) -> None:
