@@ -73,7 +73,7 @@ def test_a_push_that_falls_short_exits_with_1(cli, tmp_path):
         ("look --out lab.toml", "ends in .png"),
         ("look --objects cubes", "one of flat"),
         ("look --seed -1", "seed is -1"),
-        ("calibrate --robot tcp://no-port", "tcp://HOST:PORT"),
+        ("calibrate --robot tcp://127.0.0.1:port", "tcp://HOST:PORT"),
         ("collect --episodes 0 --out data", "episodes is 0"),
         ("collect --episodes 1 --out file", "Check the path"),
         ("collect --episodes 2 --out data --objects household", "kept for testing"),
