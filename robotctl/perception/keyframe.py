@@ -59,7 +59,6 @@ class Alignment:
     placing: Placing
     """Since the keyframe."""
     cost: float
-    turn_sigma_rad: float
     misfit: float
     """The share of what is in view that does not match."""
     weights: Array
@@ -151,7 +150,6 @@ class Keyframe:
         return Alignment(
             Placing(turn.turn_rad, complex(self._pivot + as_complex(poses[0]) - turn(np.array(self._pivot)))),
             float(costs[best]),
-            float(np.sqrt(covariance[2, 2])),
             float((np.abs(residuals[best, seen]) > 2).mean()) if seen.any() else 0.0,
             weights[0],
             covariance[3:, 3:],

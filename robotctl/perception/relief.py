@@ -31,7 +31,6 @@ class Relief:
         self._sketch = Sketch(top, view, mask)
         self._keyframes = [Keyframe(top, self._sketch, self.placing)]
         self._outdated: set[Keyframe] = set()
-        self.alignment: Alignment | None = None
         self._misfits = deque([0.03] * 2, maxlen=16)
         self.surprise = 0.0
         """By how much the latest view matched worse than is usual for this object and camera."""
@@ -67,7 +66,7 @@ class Relief:
         if found.misfit > usual + POOR_MISFIT and sketch.hidden_share < 0.4 and turn_sigma_rad > 0.1:
             other = key.align(sketch, starts([drift], _FAR_TURNS_RAD), so_far.turn_rad, 2.0)
             found = other if other.cost < 0.72 * found.cost else found
-        self.placing, self.alignment, self._sketch = found.placing.after(key.placing), found, sketch
+        self.placing, self._sketch = found.placing.after(key.placing), sketch
         self.surprise = found.misfit - usual
         self._misfits.append(found.misfit)
         self._remember(key, found)
