@@ -24,6 +24,7 @@ RISK_WEIGHT = 0.5
 """The cost of the model's own uncertainty, which is large where objects tumble."""
 PROTECTED_WEIGHT, BYSTANDER_WEIGHT, RIM_WEIGHT = 6.0, 0.1, 1.0
 PROTECTED_GAP_M, GAP_WEIGHT = 0.008, 3.0
+NEAR_PROTECTED_M = 0.03
 HANDLE_M = 0.025
 EDGE_POINTS = 16
 
@@ -59,15 +60,13 @@ class Cost:
         self._flat = tensor(scene.calibration.workspace.bounds(-0.01))
         self._top, self._tool_radius_m = scene.top, scene.calibration.tool.radius_m
         self._protected_m = np.min([body.distance for body in leg.protected], axis=0) if leg.protected else None
-        self._edges = {
-            index: as_complex(body.edge_plane(EDGE_POINTS) - body.centre_plane)
-            for index, body in enumerate(scene.bodies if leg.protected else [])
-            if body is moving
-            or (
-                body not in leg.protected and min(other.distance[body.mask > 0].min() for other in leg.protected) < 0.03
-            )
-        }
+        self._edges: dict[int, Array] = {}
         """The outlines of the bodies that could be pushed into a protected one."""
+        if self._protected_m is not None:
+            for index, body in enumerate(scene.bodies):
+                is_near = body not in leg.protected and self._protected_m[body.mask > 0].min() < NEAR_PROTECTED_M
+                if body is moving or is_near:
+                    self._edges[index] = as_complex(body.edge_plane(EDGE_POINTS) - body.centre_plane)
 
     def __call__(self, points: Points, tool_table: Array) -> Array:
         """The cost (N, T) of points (N, T, P) with the tool at (N, T, 2)."""

@@ -113,7 +113,7 @@ def push(
         return bool(on_step and robot.stops == stops and on_step(Glimpse(scene, objective, decision, replan_s)))
 
     while scene.arm_is_in_the_way and is_held_up(Decision(calibration.park)):
-        pass
+        pass  # Lifting away does not depend on the view, so there is nothing to look at afresh.
     if scene.arm_is_in_the_way and robot.stops == stops:
         # Objects that the arm cuts off would be remembered with the wrong shape, so start from a clear view.
         frame, (sent, observation) = observation.frame, arm.carry_out(calibration.park)
