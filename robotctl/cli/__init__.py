@@ -7,7 +7,18 @@ from importlib.metadata import entry_points
 
 import typer
 
-from robotctl.cli import bringup, console, driving, learning
+from robotctl.cli import (
+    bringup,
+    collecting,
+    console,
+    datasets,
+    distilling,
+    driving,
+    evaluating,
+    qlearning,
+    timing,
+    training,
+)
 
 app = typer.Typer(
     help="Push objects to goals with a robot arm, from camera pixels, with a model learned from its own play.",
@@ -16,14 +27,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (driving.demo, driving.calibrate, driving.look, learning.collect, learning.train, driving.push):
+for command in (driving.demo, driving.calibrate, driving.look, driving.push):
     app.command()(command)
-app.command("eval")(learning.evaluate)
-data = typer.Typer(help="Dataset tools.", no_args_is_help=True, rich_markup_mode=None)
-data.command()(learning.info)
-app.add_typer(data, name="data")
-console.add_commands(app)
-bringup.add_commands(app)
+for module in (collecting, datasets, training, evaluating, distilling, qlearning, timing, console, bringup):
+    module.add_commands(app)
 for registered in entry_points(group="robotctl.commands"):
     registered.load()(app)
 

@@ -58,6 +58,8 @@ class RigidState:
 
 
 class RigidPredictor(Predictor[RigidState]):
+    Config, arch = RigidConfig, "rigid"
+
     def __init__(self, config: RigidConfig | None = None) -> None:
         super().__init__()
         self.config = config = config or RigidConfig()

@@ -1,76 +1,19 @@
-"""Commands that collect, train and measure."""
+"""The `eval` command."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Option, Typer
 
 import robotctl
-from robotctl.cli.options import Controller, Device, Json, Model, Objects, RobotOption, Seed, Workers, report
+from robotctl.cli.options import Controller, Device, Json, Model, Objects, RobotOption, Workers, report
 
 if TYPE_CHECKING:
     from robotctl.evaluation.trials import Evaluation
 
 
-def collect(
-    episodes: Annotated[int, Option(help="Collect until the folder holds this many.")],
-    out: Annotated[Path, Option(help="The dataset's folder.")],
-    robot: RobotOption = "sim",
-    actions: Annotated[int, Option(help="Actions in each episode.")] = 40,
-    objects: Objects = None,
-    seed: Seed = 0,
-    workers: Workers = None,
-    as_json: Json = False,
-) -> None:
-    """Collect random pushes. Run it again to resume."""
-    rig = robotctl.load_rig(robot).with_objects(objects)
-    robotctl.collect_episodes(out, episodes, rig, actions=actions, seed=seed, workers=workers, show_progress=True)
-    info(out, as_json)
-
-
-def info(folder: Annotated[Path, Argument(metavar="DIR")], as_json: Json = False) -> None:
-    """Count a dataset's episodes and frames."""
-    held = robotctl.Dataset(folder).info()
-    sizes = ", ".join(f"{width}×{height}" for width, height in held.image_sizes_px)
-    report(
-        as_json,
-        asdict(held),
-        f"{folder} holds {held.episodes:,} episodes and {held.frames:,} frames of {sizes}, "
-        f"in {held.shards:,} shards and {held.bytes / 1e6:,.1f} MB.",
-    )
-
-
-def train(
-    folders: Annotated[list[Path], Argument(metavar="DIR...")],
-    out: Annotated[Path, Option(help="The model's file. If it exists, training continues from it.")],
-    minutes: Annotated[float, Option(help="The time budget, tracking included.")] = 10.0,
-    arch: Annotated[str, Option(metavar="rigid", help="The kind of model.")] = "rigid",
-    init: Annotated[Path | None, Option(help="Start from this model's weights.")] = None,
-    seed: Seed = 0,
-    device: Device = "auto",
-    workers: Workers = None,
-    as_json: Json = False,
-) -> None:
-    """Learn what pushes do from collected episodes. Run it again to resume."""
-    result = robotctl.train(
-        folders,
-        out,
-        minutes=minutes,
-        arch=arch,
-        init=init,
-        seed=seed,
-        device=device,
-        workers=workers,
-        show_progress=True,
-    )
-    short = "; allow more --minutes to use the rest" if result.episodes < result.episodes_available else ""
-    report(
-        as_json,
-        asdict(result) | {"model": out},
-        f"Held-out error {result.validation_loss:.2f} mm a push, against {result.static_loss:.2f} mm for "
-        f'"nothing moves".\nUsed {result.episodes:,} of {result.episodes_available:,} episodes{short}.\nSaved {out}',
-    )
+def add_commands(app: Typer) -> None:
+    app.command("eval")(evaluate)
 
 
 def evaluate(

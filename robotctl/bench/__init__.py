@@ -1,0 +1,1 @@
+"""Timing each stage on this machine."""

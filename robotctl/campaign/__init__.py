@@ -1,0 +1,1 @@
+"""Run files: collecting, training and evaluating in one command."""

@@ -1,0 +1,7 @@
+"""The `qlearn` command."""
+
+from typer import Typer
+
+
+def add_commands(app: Typer) -> None:
+    pass

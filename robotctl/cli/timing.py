@@ -1,0 +1,7 @@
+"""The `bench` command."""
+
+from typer import Typer
+
+
+def add_commands(app: Typer) -> None:
+    pass
