@@ -107,6 +107,8 @@ def push(
     as_json: Json = False,
 ) -> None:
     """Push objects to goals, in closed loop. Exits with 1 if they were not reached."""
+    from robotctl.control.choice import CONTROLLERS, load_for
+    from robotctl.errors import check_choice
     from robotctl.files import prepare_output
 
     if sum(map(bool, (move, goal_image, goal_file))) != 1 or (keep and not move):
@@ -125,13 +127,14 @@ def push(
     if animation is not None:
         prepare_output(animation, ".gif")
     rig = robotctl.load_rig(robot).with_objects(objects)
-    calibration, predictor = robotctl.calibration_for(rig), robotctl.load_model(model, device)
+    controller = check_choice("controller", controller, CONTROLLERS)
+    calibration, network = robotctl.calibration_for(rig), load_for(controller, model, device)
     with robotctl.connect(rig, seed=seed) as opened:
         result = robotctl.push(
             opened,
             goal,
             calibration=calibration,
-            model=predictor,
+            model=network,
             controller=controller,
             max_actions=max_actions,
             tolerance_m=tolerance,

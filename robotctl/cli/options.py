@@ -10,14 +10,15 @@ from typer import Option
 RobotOption = Annotated[str, Option("--robot", metavar="ROBOT", help="'sim', a rig file, or tcp://HOST:PORT.")]
 Seed = Annotated[int, Option(help="Seeds the sampling and, in the simulator, the scene.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where the model runs. auto takes CUDA if present.")]
-Model = Annotated[Path | None, Option(help="A file from `train`. Default: the shipped weights.")]
+Model = Annotated[Path | None, Option(help="A file from `train`, `distill` or `qlearn`. Default: the shipped weights.")]
 Workers = Annotated[int | None, Option(help="Worker processes. Default: one for each core.")]
 Objects = Annotated[
     str | None,
     Option(metavar="SET|DIR", help="Simulator only: flat, blobs, household, or a folder of OBJ, STL or URDF files."),
 ]
 Controller = Annotated[
-    str, Option(metavar="mpc|mppi|servo|to-goal|random|still|oracle", help="What decides. oracle is for eval only.")
+    str,
+    Option(metavar="C", help="mpc, mppi, slq, policy, dqn, servo, to-goal, random or still; for eval, also oracle."),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 

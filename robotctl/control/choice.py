@@ -1,27 +1,42 @@
-"""Controllers by name."""
+"""Controllers by name, and the networks that they use."""
 
-from typing import TYPE_CHECKING
+import pkgutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from robotctl.control.baselines import RandomPushes, Servo, Still, ToGoal
 from robotctl.control.controller import Controller
-from robotctl.errors import check_choice
+from robotctl.errors import ModelError, check_choice
 from robotctl.perception.calibration import Calibration
 from robotctl.robot.rig import Rig
 
 if TYPE_CHECKING:
-    from robotctl.models.predictor import Predictor
+    from torch.nn import Module
 
-PLANNERS = ("mpc", "mppi")
-"""`mpc` refines its plans by the cross-entropy method."""
-CONTROLLERS = (*PLANNERS, "servo", "to-goal", "random", "still")
+PLANNERS = ("mpc", "mppi", "slq")
+"""`mpc` refines its plans by the cross-entropy method, and `slq` then polishes the best."""
+LEARNERS = {"policy": "robotctl.control.policy:PolicyController", "dqn": "robotctl.control.dqn:DqnController"}
+BASELINES = ("servo", "to-goal", "random", "still")
+CONTROLLERS = (*PLANNERS, *LEARNERS, *BASELINES)
+
+
+def load_for(controller: str, path: Path | str | None = None, device: str = "auto") -> Any:
+    """The network in `path`, or the shipped one, if it suits the controller. None for the baselines."""
+    if controller in BASELINES:
+        return None
+    from robotctl.models.checkpoint import WEIGHTS, load_model, load_network  # Only these need torch.
+
+    if controller in LEARNERS:
+        return _suited(controller, load_network(path or WEIGHTS / f"{controller}.safetensors", device))
+    return _suited(controller, load_model(path, device))
 
 
 def make_controller(
-    name: str, rig: Rig, calibration: Calibration, seed: int = 0, model: "Predictor | None" = None
+    name: str, rig: Rig, calibration: Calibration, seed: int = 0, model: "Module | None" = None
 ) -> Controller:
-    """A fresh controller for one push. The planners use `model`, or the shipped weights."""
+    """A fresh controller for one push. It uses `model`, or the shipped weights."""
     rng = np.random.default_rng([seed, 2])
     match name := check_choice("controller", name, CONTROLLERS):
         case "servo":
@@ -32,8 +47,24 @@ def make_controller(
             return RandomPushes(rig, calibration, rng)
         case "still":
             return Still()
-    # Only the planners need torch.
+    network = load_for(name) if model is None else _suited(name, model)
+    if name in LEARNERS:
+        return pkgutil.resolve_name(LEARNERS[name])(rig, network, rng)
+    if _arch(network) != "rigid":
+        return pkgutil.resolve_name("robotctl.control.foresight:Foresight")(rig, network, rng)
     from robotctl.control.mpc import Mpc, MpcConfig
-    from robotctl.models.checkpoint import load_model
 
-    return Mpc(rig, model or load_model(), rng, MpcConfig() if name == "mpc" else MpcConfig(method=name))
+    return Mpc(rig, network, rng, MpcConfig(method="mppi" if name == "mppi" else "cem"))
+
+
+def _arch(network: "Module") -> str:
+    """A predictor of the user's own is planned with as the default is."""
+    return getattr(network, "arch", "rigid")
+
+
+def _suited(controller: str, network: "Module") -> Any:
+    arch = _arch(network)
+    fitting = (arch,) if arch in LEARNERS else (*PLANNERS, "oracle") if arch == "rigid" else ("mpc",)
+    if controller not in fitting:
+        raise ModelError(f"{controller} cannot use a {arch} model; give another --model, or --controller {fitting[0]}.")
+    return network

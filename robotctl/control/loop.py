@@ -20,7 +20,7 @@ from robotctl.robot.messages import Command, Observation, Outcome, Sent
 from robotctl.robot.robot import Robot
 
 if TYPE_CHECKING:
-    from robotctl.models.predictor import Predictor
+    from torch.nn import Module
 
 MAX_ACTIONS = 1000
 MAX_HIDDEN_SHARE = 0.6
@@ -77,7 +77,7 @@ def push(
     goal: Goal | Array,
     *,
     calibration: Calibration | None = None,
-    model: "Predictor | None" = None,
+    model: "Module | None" = None,
     controller: str | Controller = "mpc",
     max_actions: int = 80,
     tolerance_m: float = 0.01,
