@@ -6,13 +6,13 @@ from contextlib import closing
 from dataclasses import dataclass, field, fields
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from robotctl.arrays import Array
 from robotctl.control.animation import encode_gif
-from robotctl.control.choice import CONTROLLERS, PLANNERS
+from robotctl.control.choice import BASELINES, CONTROLLERS, load_for
 from robotctl.control.loop import PushResult, push
 from robotctl.errors import GoalError, RobotctlError, check_choice, check_range, check_seed
 from robotctl.evaluation.diagnosis import RULES, Cause, diagnose
@@ -29,16 +29,12 @@ from robotctl.robot.messages import Outcome
 from robotctl.robot.rig import Rig, RigSource, load_rig
 from robotctl.robot.robot import capabilities_of
 
-if TYPE_CHECKING:
-    from robotctl.models.predictor import Predictor
-
 FIRST_TEST_SEED = 1_000_000
 """Lower seeds are for development."""
 MAX_TRIALS = 100_000
 TRIALS_PER_JOB = 5
 REPLAYS = 3
 CONTESTANTS = (*CONTROLLERS, "oracle")
-WITH_MODEL = (*PLANNERS, "oracle")
 
 
 @dataclass(frozen=True)
@@ -148,7 +144,7 @@ def evaluate(
         reliability_grade=reliability_grade(fair / trials),
         failures={cause: causes.count(cause) for cause in RULES},
         progress_ratio=achieved_m / predicted_m if predicted_m > 0 else None,
-        model=str(model or "shipped") if controller in WITH_MODEL else None,
+        model=None if controller in BASELINES else str(model or "shipped"),
         rig_settings=base.model_dump(mode="json"),
         details=done,
         replays={trial.seed: gif for trial, gif in worst},
@@ -163,7 +159,7 @@ def benchmark_rig(robot: RigSource, objects: Path | str) -> Rig:
 
 
 def run_trial(
-    benchmark: Benchmark, calibration: Calibration, suite: str, seed: int, controller: str, model: "Predictor | None"
+    benchmark: Benchmark, calibration: Calibration, suite: str, seed: int, controller: str, model: Any
 ) -> tuple[Trial, PushResult | None]:
     """One task. Any controller but the oracle gets the robot and the goal's pixels, and nothing else."""
     goal = benchmark.start(suite, seed)
@@ -211,11 +207,7 @@ def _run_trials(
 
     With no calibration, each seed gets a rough rig of its own, and calibrates it.
     """
-    model = None
-    if controller in WITH_MODEL:
-        from robotctl.models.checkpoint import load_model  # Only these need torch.
-
-        model = load_model(path, device)
+    model = load_for(controller, path, device)
     make_benchmark: type[Benchmark] = load_plugin("benchmarks", rig.driver)
     done = []
     for seed in seeds:

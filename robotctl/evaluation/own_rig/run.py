@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from robotctl.control.animation import encode_gif
+from robotctl.control.choice import load_for
 from robotctl.control.goals import Goal
 from robotctl.control.loop import push
 from robotctl.errors import ArmFault, CommandError, GoalError, RobotctlError
@@ -38,11 +39,7 @@ def run_trials(
     if str(objects) != "flat":
         raise RobotctlError("This robot is measured with the objects that are on its table; leave out --objects.")
     rig = load_rig(robot)
-    calibration, predictor = calibration_for(rig), None
-    if controller == "mpc":
-        from robotctl.models.checkpoint import load_model  # Only this controller needs torch.
-
-        predictor = load_model(model, device)
+    calibration, network = calibration_for(rig), load_for(controller, model, device)
     with ExitStack() as opened:
         arm = opened.enter_context(connect(rig, scene=None))
         if arm.unready:
@@ -67,7 +64,7 @@ def run_trials(
                         arm,
                         goal,
                         calibration=calibration,
-                        model=predictor,
+                        model=network,
                         controller=controller,
                         max_actions=ACTIONS[suite],
                         seed=seed,
