@@ -1,18 +1,21 @@
 """What a predicted arrangement of the objects costs, in metres from the goal."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import grid_sample
 
-from robotctl.arrays import Array, as_complex, as_xy, heading
+from robotctl.arrays import Array, as_complex, heading
 from robotctl.control.route import Leg
 from robotctl.models.predictor import Points
+from robotctl.models.tensors import as_tensor
 from robotctl.perception.body import Body
 from robotctl.perception.mark import Spot
 from robotctl.perception.scene import Scene
-from robotctl.perception.topview import PLANE_Z_M
+from robotctl.perception.topview import PLANE_Z_M, TopView
 
 TURN_LEVER_M = 0.045
 """A radian of turn left costs this much, however close together the points are."""
@@ -36,72 +39,141 @@ class Handle:
     height_m: float = PLANE_Z_M
 
 
-class Cost:
-    """`spots` are the leg's marks, then two handles on every body, which tell how it moves."""
+@dataclass(frozen=True)
+class Raster:
+    """A top-view image on a device. Points are complex."""
 
-    def __init__(self, scene: Scene, leg: Leg, caution: float, device: torch.device) -> None:
-        """`caution`, from 0 to 1, scales the costs that could make it cheapest to do nothing."""
+    values: Tensor
+    """(rows, columns)"""
+    middle: Tensor
+    half_m: Tensor
 
-        def tensor(values: object) -> Tensor:
-            return torch.tensor(np.array(values), dtype=torch.float32, device=device)
+    @classmethod
+    def of(cls, top: TopView, values: Array, device: torch.device) -> Self:
+        half_m = (np.array(top.shape[::-1]) - 1) * top.cell_m / 2
+        return cls(*(as_tensor(part, device) for part in (values, as_complex(top.origin_plane + half_m), half_m)))
 
-        moving, self._caution = leg.group.body, caution
-        self._bodies, self.marks, self._moving = list(scene.bodies), len(leg.group.marks), scene.bodies.index(moving)
-        handles = [Handle(body, body.centre_plane + (x_m, 0)) for body in scene.bodies for x_m in (-HANDLE_M, HANDLE_M)]
-        self.spots: list[Spot] = [*leg.group.marks, *handles]
-        self._handles_plane = tensor([handle.point_plane for handle in handles])
-        self._goals_plane = tensor(leg.goals_plane)
-        self._weights = tensor(
-            [
-                PROTECTED_WEIGHT if h.body in leg.protected else caution * BYSTANDER_WEIGHT * (h.body is not moving)
-                for h in handles
-            ]
-        )
-        self._flat = tensor(scene.calibration.workspace.bounds(-0.01))
-        self._top, self._tool_radius_m = scene.top, scene.calibration.tool.radius_m
-        self._protected_m = np.min([body.distance for body in leg.protected], axis=0) if leg.protected else None
-        self._edges: dict[int, Array] = {}
-        """The outlines of the bodies that could be pushed into a protected one."""
-        if self._protected_m is not None:
-            for index, body in enumerate(scene.bodies):
-                is_near = body not in leg.protected and self._protected_m[body.mask > 0].min() < NEAR_PROTECTED_M
-                if body is moving or is_near:
-                    self._edges[index] = as_complex(body.edge_plane(EDGE_POINTS) - body.centre_plane)
+    def at(self, points: Tensor, mode: str = "bilinear") -> Tensor:
+        x_m, y_m = torch.view_as_real(points - self.middle).unbind(-1)
+        grid = torch.stack([x_m / self.half_m[0], y_m / self.half_m[1]], -1).reshape(1, 1, -1, 2)
+        return grid_sample(self.values[None, None], grid, mode, "border", align_corners=True).view(points.shape)
 
-    def __call__(self, points: Points, tool_table: Array) -> Array:
-        """The cost (N, T) of points (N, T, P) with the tool at (N, T, 2)."""
-        own, handles = points.mean_plane.split([self.marks, len(self._weights)], -2)
-        own_sigma_m, handle_sigma_m = points.sigma_m.split([self.marks, len(self._weights)], -1)
-        shifts_m = (handles - self._handles_plane).norm(dim=-1) + 0.3 * handle_sigma_m
-        left, right = handles.unflatten(-2, (-1, 2)).unbind(-2)
-        centres, turns = (left + right) / 2, torch.view_as_complex(right - left).sgn()
-        turn = turns[..., self._moving]
-        overhang_m = torch.maximum(self._flat[0] - centres, centres - self._flat[1]).relu()
-        total = shifts_m @ self._weights / 2 + RIM_WEIGHT * overhang_m.sum((-2, -1))
-        haste_rad = (turn[:, 1:] * turn[:, :-1].conj()).angle().abs() - QUICK_TURN_RAD
-        total[:, 1:] += self._caution * QUICK_TURN_LEVER_M * haste_rad.relu().cumsum(1)
 
-        squared = (own - self._goals_plane).square().sum(-1).mean(-1)
-        if self.marks > 1:
-            ours, theirs = (torch.view_as_complex(xy - xy.mean(-2, keepdim=True)) for xy in (own, self._goals_plane))
-            squared += (TURN_LEVER_M * (theirs * ours.conj()).sum(-1).angle()).square()
-        else:
-            total += self._caution * SPIN_LEVER_M * turn.angle().abs()
-        cost = (total + squared.sqrt() + self._caution * RISK_WEIGHT * own_sigma_m.mean(-1)).numpy(force=True)
-        if self._protected_m is not None:
-            # The model is least sure of grazing contact, so protected bodies also get room.
-            places, spins = as_complex(centres.numpy(force=True)), turns.numpy(force=True)
-            gaps_m = [self._top.sample(self._protected_m, tool_table) - self._tool_radius_m]
-            for index, edge in self._edges.items():
-                outline = as_xy(places[..., index, None] + spins[..., index, None] * edge)
-                gaps_m.append(self._top.sample(self._protected_m, outline).min(-1))
-            cost = cost + GAP_WEIGHT * np.maximum(PROTECTED_GAP_M - np.stack(gaps_m), 0).sum(0)
-        return cost
+@dataclass(frozen=True)
+class Berth:
+    """Room around protected bodies, since the model is least sure of grazing contact."""
 
-    def motions(self, points_plane: Array) -> dict[Body, Array]:
-        """Each body's shift and turn, from where its handles are among points (P, 2)."""
-        ends = points_plane[self.marks :].reshape(-1, 2, 2)
-        return {
-            body: np.append(pair.mean(0) - body.centre_plane, heading(pair[1] - pair[0]))
-            for body, pair in zip(self._bodies, ends, strict=True)
+    distances_m: Raster
+    tool_radius_m: Tensor
+    bodies: Tensor
+    """(K,), those that could be pushed into a protected one."""
+    edges: Tensor
+    """(K, EDGE_POINTS), their outlines about their centres."""
+
+    @classmethod
+    def of(cls, scene: Scene, leg: Leg, device: torch.device) -> Self:
+        distances_m = np.minimum.reduce([body.distance for body in leg.protected])
+        edges = {
+            index: np.resize(as_complex(body.edge_plane(EDGE_POINTS) - body.centre_plane), EDGE_POINTS)
+            for index, body in enumerate(scene.bodies)
+            if body is leg.group.body or (body not in leg.protected and distances_m[body.mask > 0].min() < NEAR_PROTECTED_M)
         }
+        return cls(
+            Raster.of(scene.top, distances_m, device),
+            as_tensor(scene.calibration.tool.radius_m, device),
+            torch.tensor(list(edges), device=device),
+            as_tensor(list(edges.values()), device),
+        )
+
+    def intrusion_m(self, centres: Tensor, turns: Tensor, tool: Tensor) -> Tensor:
+        """(...), given bodies (B, ...) and the tool (...)."""
+        outlines = centres[self.bodies].flatten(1) + turns[self.bodies].flatten(1) * self.edges.T[..., None]
+        of_bodies = (PROTECTED_GAP_M - self.distances_m.at(outlines).amin(0)).relu().sum(0).view(tool.shape)
+        return of_bodies + (PROTECTED_GAP_M + self.tool_radius_m - self.distances_m.at(tool)).relu()
+
+
+def spots_of(scene: Scene, leg: Leg) -> list[Spot]:
+    """The leg's marks, then two handles on every body, which tell how it moves."""
+    handles = (Handle(body, body.centre_plane + (x_m, 0)) for body in scene.bodies for x_m in (-HANDLE_M, HANDLE_M))
+    return [*leg.group.marks, *handles]
+
+
+def motions(scene: Scene, points_plane: Array) -> dict[Body, Array]:
+    """Each body's shift and turn, from where its handles are among the spots (P, 2)."""
+    ends = points_plane[-2 * len(scene.bodies) :].reshape(-1, 2, 2)
+    return {
+        body: np.append(pair.mean(0) - body.centre_plane, heading(pair[1] - pair[0]))
+        for body, pair in zip(scene.bodies, ends, strict=True)
+    }
+
+
+@dataclass(frozen=True)
+class Cost:
+    """Points are complex, and lie along the first axis, since torch is slow across short rows."""
+
+    goals: Tensor
+    """(marks, 1, 1)"""
+    handles: Tensor
+    """(2 B, 1, 1), where they start."""
+    weights: Tensor
+    """(2 B, 1, 1), of each handle's shift."""
+    moving: Tensor
+    """(1,), the index of the leg's body."""
+    flat: Tensor
+    """(2, 2): the middle of the flat area, and half its size."""
+    caution: Tensor
+    """From 0 to 1. It scales the costs that could make it cheapest to do nothing."""
+    berth: Berth | None
+
+    @classmethod
+    def of(cls, scene: Scene, leg: Leg, caution: float, device: torch.device) -> Self:
+        handles, moving = spots_of(scene, leg)[len(leg.group.marks) :], leg.group.body
+        weights = [
+            PROTECTED_WEIGHT if handle.body in leg.protected else caution * BYSTANDER_WEIGHT * (handle.body is not moving)
+            for handle in handles
+        ]
+        columns = as_complex(leg.goals_plane), [complex(*handle.point_plane) for handle in handles], weights
+        goals, starts, weighting = (as_tensor(values, device)[:, None, None] for values in columns)
+        low, high = scene.calibration.workspace.bounds(-0.01)
+        return cls(
+            goals=goals,
+            handles=starts,
+            weights=weighting / 2,
+            moving=torch.tensor([scene.bodies.index(moving)], device=device),
+            flat=as_tensor([(low + high) / 2, (high - low) / 2], device),
+            caution=as_tensor(caution, device),
+            berth=Berth.of(scene, leg, device) if leg.protected else None,
+        )
+
+    def __call__(self, points: Points, tool: Tensor) -> Tensor:
+        """The cost (N, T) of the spots' points (N, T, P) with the tool at (N, T)."""
+        counts = [len(self.goals), len(self.handles)]
+        own, handles = torch.view_as_complex(points.mean_plane).permute(2, 0, 1).contiguous().split(counts)
+        own_sigma_m, handle_sigma_m = points.sigma_m.permute(2, 0, 1).split(counts)
+        shifts_m = torch.add(_squared(handles - self.handles).sqrt(), handle_sigma_m, alpha=0.3)
+        centres, turns = (handles[::2] + handles[1::2]) * 0.5, (handles[1::2] - handles[::2]) * (0.5 / HANDLE_M)
+        total = (shifts_m * self.weights).sum(0)
+        for axis, places in enumerate((centres.real, centres.imag)):
+            total += RIM_WEIGHT * ((places - self.flat[0, axis]).abs() - self.flat[1, axis]).relu().sum(0)
+        turn = turns.index_select(0, self.moving)[0]
+        wary = RISK_WEIGHT * own_sigma_m.mean(0)
+        haste_rad = _angle(turn[:, 1:] * turn[:, :-1].conj()).abs() - QUICK_TURN_RAD
+        wary[:, 1:] += QUICK_TURN_LEVER_M * haste_rad.relu().cumsum(1)
+
+        squared = _squared(own - self.goals).mean(0)
+        if len(own) > 1:  # The goals about their middle sum to 0, so the points need no centring.
+            squared = squared + (TURN_LEVER_M * _angle(((self.goals - self.goals.mean()) * own.conj()).sum(0))).square()
+        else:
+            wary += SPIN_LEVER_M * _angle(turn).abs()
+        if self.berth is not None:
+            total += GAP_WEIGHT * self.berth.intrusion_m(centres, turns, tool)
+        return total + squared.sqrt() + self.caution * wary
+
+
+def _squared(vectors: Tensor) -> Tensor:
+    """Squared lengths, never quite 0, so that their roots have a slope."""
+    return torch.addcmul(vectors.real.square(), vectors.imag, vectors.imag) + 1e-14
+
+
+def _angle(vectors: Tensor) -> Tensor:
+    return torch.atan2(vectors.imag.contiguous(), vectors.real.contiguous())  # Only this form is vectorised.

@@ -5,25 +5,32 @@ somewhere other than where the tool is begins with a lift and a landing. Good pl
 sides of an object and must not be averaged, so each promising landing gets a search of its own.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from robotctl.arrays import Array, heading, norm, polar
+from robotctl.arrays import Array, heading, polar
 from robotctl.control.controller import Decision
+from robotctl.control.cost import motions
 from robotctl.control.goals import Objective
 from robotctl.control.route import Leg, Router
 from robotctl.control.sampling import METHODS, refine
-from robotctl.control.search import Search
+from robotctl.control.search import Problem, Search, as_actions
 from robotctl.control.setbacks import Setbacks
 from robotctl.errors import ModelError, check_choice, check_range
 from robotctl.models.predictor import Forecaster
+from robotctl.models.rigid import RigidForecast
+from robotctl.models.tensors import Replayed
 from robotctl.perception.scene import Scene
 from robotctl.robot.messages import Move, Travel
 from robotctl.robot.rig import Rig
 
 LANDINGS_APART_M = 0.015
+_LAST = 10.0
+"""More than any plan costs, and small enough to leave float32 the digits that rank them."""
 
 
 @dataclass(frozen=True)
@@ -49,64 +56,89 @@ class MpcConfig:
         object.__setattr__(self, "method", check_choice("method", self.method, METHODS))
 
 
+def solve(problem: Problem, plans: Tensor, noise: Tensor, config: MpcConfig) -> tuple[Tensor, ...]:
+    """Score proposals and refine the most promising, with no value read on the host.
+
+    Return the share of proposals that cost NaN, then `Problem.score`'s answers for the best of each search.
+    """
+    plans, costs, *_ = problem.score(plans)
+    starts, lands = torch.view_as_complex(plans[:, 0]), plans[:, 0].any(1)
+    ranks, seeds = costs.nan_to_num(_LAST, _LAST), []
+    # The first search is for the best plan that stays, if any may.
+    for search in range(1 + config.landings):
+        seeds.append((ranks + _LAST * (lands if search == 0 else ~lands)).argmin(keepdim=True, dim=0))
+        ranks = ranks + _LAST * (lands & lands[seeds[-1]] & ((starts - starts[seeds[-1]]).abs() <= LANDINGS_APART_M))
+    chosen = torch.cat(seeds)
+    spread = torch.full_like(plans[chosen], 0.3 * problem.step_m)
+    spread[:, 0] = 0.003 * lands[chosen, None]
+    return costs.isnan().float().mean(), *refine(problem.score, plans[chosen], spread, noise, config.method, config.elites)
+
+
+_solve_on_gpu = Replayed(solve)
+
+
 class Mpc:
-    def __init__(self, rig: Rig, model: Forecaster, rng: np.random.Generator, config: MpcConfig | None = None) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        model: Forecaster,
+        rng: np.random.Generator,
+        config: MpcConfig | None = None,
+        guess: Callable[[Scene, Leg], Array] | None = None,
+    ) -> None:
+        """`guess` gives plans (K, 1 + horizon, 2) that take the place of as many proposals."""
         self._rig, self._model, self._rng, self._config = rig, model, rng, config or MpcConfig()
+        self._guess, self._noise = guess, torch.Generator(model.device).manual_seed(int(rng.integers(2**62)))
         self._warm_moves = np.zeros((self._config.horizon, 2))
         self._router = Router()
         self._setbacks = Setbacks()
 
-    @torch.inference_mode()
     def decide(self, scene: Scene, objective: Objective) -> Decision | None:
-        config, leg = self._config, self._router.next_leg(scene, objective)
+        leg = self._router.next_leg(scene, objective)
         may_stay = self._setbacks.review(scene, leg.group) and scene.tool_is_lowered
         search = Search(self._rig, self._model, scene, leg, self._setbacks)
-        plans = self.propose(scene, leg, search, may_stay)
-        if not len(plans):
+        proposals = self.propose(scene, leg, search, may_stay)
+        if self._guess is not None:
+            guesses = self._guess(scene, leg)
+            guesses = guesses[may_stay | (guesses[:, 0] != search.tool).any(1)]
+            proposals = np.vstack([guesses, proposals[len(guesses) :]])
+        if not len(proposals):
             return None
-        staying = norm(plans[:, 0] - search.tool) == 0
-        costs = search.score(plans)
-        if np.isnan(costs).mean() > 0.25:
-            raise ModelError("The model predicts no finite outcome for many pushes; train it again.")
-        costs[np.isnan(costs)] = np.inf
-        seeds = [int(np.flatnonzero(staying)[costs[staying].argmin()])] if staying.any() else []
-        unused = ~staying
-        for _ in range(config.landings):
-            if unused.any():
-                seeds.append(int(np.flatnonzero(unused)[costs[unused].argmin()]))
-                unused &= norm(plans[:, 0] - plans[seeds[-1], 0]) > LANDINGS_APART_M
-        spread = np.full((len(seeds), config.horizon + 1, 1), 0.3 * self._rig.limits.step_m)
-        spread[:, 0, 0] = np.where(staying[seeds], 0.0, 0.003)
-        plans, costs = refine(
-            search.score,
-            plans[seeds],
-            spread,
-            self._rng,
-            method=config.method,
-            samples=config.samples,
-            elites=config.elites,
-            iterations=config.iterations,
-        )
-        if not np.isfinite(costs).any():
+        plans, costs, points_plane, spreads_m = self.solve(search.problem, search.to_problem(proposals))
+        ranked = costs.argsort()[: int(costs.isfinite().sum())]
+        if not len(ranked):
             return None
-        plan = plans[costs.argmin()]
-        lands = bool(norm(plan[0] - search.tool) > 0)
+        best, rivals = int(ranked[0]), search.from_problem(plans[ranked])
+        plan, lands = rivals[0], bool(plans[best, 0].any())
         self._warm_moves = plan[1:] if lands else np.vstack([plan[2:], plan[-1:]])
-        points_plane, spreads_m = search.preview(plan)
-        paths_plane = np.tile([mark.point_plane for mark in objective.marks], (len(points_plane), 1, 1))
+        spots_plane = points_plane[best].numpy()
+        paths_plane = np.tile([mark.point_plane for mark in objective.marks], (len(plan), 1, 1))
         sigmas_m = np.zeros(paths_plane.shape[:2])
         own = [index for index, mark in enumerate(objective.marks) if mark in leg.group.marks]
-        paths_plane[:, own], sigmas_m[:, own] = points_plane[:, : len(own)], spreads_m[:, : len(own)]
+        paths_plane[:, own], sigmas_m[:, own] = spots_plane[:, : len(own)], spreads_m[best, :, : len(own)].numpy()
         if lands:
             self._setbacks.landing = plan[0]
         return Decision(
             Travel(*plan[0].tolist()) if lands else Move(*plan[1].tolist()),
             paths_plane,
-            {} if lands else search.cost.motions(points_plane[1]),
+            {} if lands else motions(scene, spots_plane[1]),
             sigmas_m,
-            search.actions(plan[None])[0],
-            plans[np.argsort(costs)[: np.isfinite(costs).sum()]].cumsum(1),
+            as_actions(plans[best]).double().numpy(),
+            rivals.cumsum(1),
         )
+
+    @torch.inference_mode()
+    def solve(self, problem: Problem, proposals: Tensor) -> list[Tensor]:
+        """`Problem.score`'s answers for the best plan of each search, on the CPU."""
+        config, shape = self._config, proposals.shape[1:]
+        noise = torch.randn(
+            (config.iterations, 1 + config.landings, config.samples, *shape), generator=self._noise, device=proposals.device
+        )
+        is_recordable = proposals.is_cuda and isinstance(problem.forecast, RigidForecast)
+        nan_share, *found = (_solve_on_gpu if is_recordable else solve)(problem, proposals, noise, config)
+        if nan_share > 0.25:
+            raise ModelError("The model predicts no finite outcome for many pushes; train it again.")
+        return [part.cpu() for part in found]
 
     def propose(self, scene: Scene, leg: Leg, search: Search, may_stay: bool) -> Array:
         """Nearly straight pushes of all lengths into the body: from landings, and from where the tool is."""

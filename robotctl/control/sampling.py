@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
-from robotctl.arrays import Array
+import torch
+from torch import Tensor
 
 METHODS = ("cem", "mppi")
 SHRINK = 0.85
@@ -12,40 +11,30 @@ SHRINK = 0.85
 
 
 def refine(
-    cost: Callable[[Array], Array],
-    best: Array,
-    spread: Array,
-    rng: np.random.Generator,
-    *,
-    method: str,
-    samples: int,
-    elites: int,
-    iterations: int,
-) -> tuple[Array, Array]:
-    """Improve each of G starting points `best` (G, ...). Return the best of each search, and its cost.
+    score: Callable[[Tensor], tuple[Tensor, ...]], best: Tensor, spread: Tensor, noise: Tensor, method: str, elites: int
+) -> tuple[Tensor, ...]:
+    """Improve each of G starting points `best` (G, ...), with standard normal `noise` (rounds, G, samples, ...).
 
-    `cost` maps candidates (G, samples, ...) to (G, samples), and may change them in place to make them
-    valid. NaN counts as infinite. A starting point is kept unless a candidate beats it.
+    `score` maps candidates (G, samples, ...) to the nearest valid ones, their costs (G, samples), and whatever else
+    it knows of each. All of these come back for the best of each search. NaN counts as infinite. A starting point is
+    kept unless a candidate beats it.
 
     CEM refits the mean and the spread to the elites. MPPI weights every candidate by e^(-cost / temperature),
     at the temperature that gives the worst elite e^-2 of the best one's weight.
     """
-    searches = np.arange(len(best))[:, None]
-    mean, spread, floor = best, np.broadcast_to(spread, best.shape), 0.1 * spread
-    lowest = np.full(len(best), np.inf)
-    for _ in range(iterations):
-        candidates = mean[:, None] + spread[:, None] * rng.standard_normal((len(best), samples, *best.shape[1:]))
+    searches, mean, floor = torch.arange(len(best), device=best.device), best, 0.1 * spread
+    for draws in noise:
+        candidates = torch.addcmul(mean[:, None], spread[:, None], draws)
         candidates[:, 0], candidates[:, 1] = best, mean
-        costs = cost(candidates)
-        costs = np.where(np.isfinite(costs), costs, np.inf)
-        order = np.argsort(costs, axis=1, kind="stable")[:, :elites]
-        elite = candidates[searches, order]
-        best, lowest = elite[:, 0], costs[searches, order][:, 0]
+        candidates, costs, *rest = score(candidates)
+        costs = costs.nan_to_num(torch.inf, torch.inf, torch.inf)
+        ranked, order = costs.sort(dim=1, stable=True)
+        elite = candidates[searches[:, None], order[:, :elites]]
+        best = elite[:, 0]
         if method == "cem":
-            mean, spread = elite.mean(1), np.maximum(0.7 * elite.std(1) + 0.3 * spread, floor)
+            mean, spread = elite.mean(1), torch.maximum(0.7 * elite.std(1, correction=0) + 0.3 * spread, floor)
         else:
-            excess = costs.clip(max=1e9) - lowest.clip(max=1e9)[:, None]
-            weights = np.exp(-2 * excess / (excess[searches, order][:, -1:] + 1e-12))
-            mean = np.einsum("gs,gs...->g...", weights / weights.sum(1, keepdims=True), candidates)
-            spread = np.maximum(SHRINK * spread, floor)
-    return best, lowest
+            lowest, worst = ranked[:, :1].clamp(max=1e9), ranked[:, elites - 1, None].clamp(max=1e9)
+            weights = (-2 * (costs.clamp(max=1e9) - lowest) / (worst - lowest + 1e-12)).softmax(1)
+            mean, spread = torch.einsum("gs,gs...->g...", weights, candidates), torch.maximum(SHRINK * spread, floor)
+    return best, ranked[:, 0], *(values[searches, order[:, 0]] for values in rest)

@@ -1,52 +1,116 @@
 """One replan's scene, encoded once, and what plans cost in it."""
 
-import numpy as np
+from dataclasses import dataclass
 
-from robotctl.arrays import Array, norm, shorten
-from robotctl.control.cost import Cost
+import numpy as np
+import torch
+from torch import Tensor
+
+from robotctl.arrays import Array
+from robotctl.control.cost import Cost, Raster, spots_of
 from robotctl.control.route import Leg
 from robotctl.control.setbacks import Setbacks
-from robotctl.models.predictor import Forecaster
+from robotctl.models.predictor import Forecast, Forecaster
+from robotctl.models.tensors import as_tensor
 from robotctl.perception.scene import Scene
 from robotctl.robot.rig import Rig
 
 LANDING_COST_M = 0.0005
+LANDING_REACH_M = 0.03
+"""The tool lands no farther than this from the body, besides its radius."""
 EDGE_M = 0.0015
 """Plans stay this far inside the envelope, so that none is clamped."""
 
 
-class Search:
-    def __init__(self, rig: Rig, model: Forecaster, scene: Scene, leg: Leg, setbacks: Setbacks) -> None:
-        self._rig = rig
-        self.tool, self.landing = scene.tip_table[:2], scene.landing_map(setbacks.dead_ends)
-        self.cost = Cost(scene, leg, setbacks.caution, model.device)
-        self._predict = model.forecast(scene, self.cost.spots)
+@dataclass(frozen=True)
+class Problem:
+    """The search's side that lives on the model's device. Its plans start with a displacement, which is 0 to stay."""
 
-    def score(self, plans: Array) -> Array:
-        """Bound plans (..., 1 + horizon, 2) in place, and return their costs."""
-        low, high = self._rig.workspace.bounds(self._rig.workspace.rim_reach_m - EDGE_M)
-        tool = plans[..., 0, :]
-        for move in np.moveaxis(plans, -2, 0)[1:]:
-            step_m = self._rig.limits.step_m
-            move[...] = shorten((tool + shorten(move, step_m)).clip(low, high) - tool, step_m)
-            tool = tool + move
-        flat = plans.reshape(-1, *plans.shape[-2:])
-        lands = norm(flat[:, 0] - self.tool) > 0
-        costs = self.cost(self._predict(self.actions(flat)), flat.cumsum(1))
+    forecast: Forecast
+    cost: Cost
+    tool: Tensor
+    """(2,)"""
+    reach: Tensor
+    """(2, 2): the low and the high corner of where the tool may go, from where it is."""
+    step_m: float
+    landings_m: Raster
+    """What it costs to land in the middle of each cell. Infinite where the tool may not."""
+    cell_m: float
+    first_cell: Tensor
+    """(2,), from the tool."""
+
+    def bound(self, plans: Tensor) -> Tensor:
+        """The nearest plans (N, 1 + horizon, 2) that keep to the envelope and land in the middle of a cell."""
+        start, *moves = plans.permute(1, 2, 0).contiguous()
+        first_cell, (low, high) = self.first_cell[:, None], self.reach[..., None]
+        tool = (((start - first_cell) / self.cell_m).round() * self.cell_m + first_cell) * start.any(0)
+        bounded = [tool]
+        for move in moves:
+            bounded.append(self._shorten((tool + self._shorten(move)).clamp(low, high) - tool))
+            tool = tool + bounded[-1]
+        return torch.stack(bounded).permute(2, 0, 1).contiguous()
+
+    def _shorten(self, moves: Tensor) -> Tensor:
+        most_m = self.step_m * (1 - 1e-6)  # Rounding must not take a move past the limit.
+        return moves * (most_m * moves.square().sum(0).clamp(min=most_m**2).rsqrt())
+
+    def score(self, plans: Tensor) -> tuple[Tensor, ...]:
+        """Plans (..., 1 + horizon, 2) as bounded, their costs, and the spots' means and sigmas after each step."""
+        flat = self.bound(plans.flatten(0, -3))
+        points = self.forecast(as_actions(flat))
+        path = torch.view_as_complex(flat).cumsum(1) + torch.view_as_complex(self.tool)
+        costs, lands = self.cost(points, path), flat[:, 0].any(1)
         # A plan may stop at its best moment. Averaging over time rewards getting there soon, and a
         # landing takes one action longer.
-        so_far = np.minimum.accumulate(costs[:, 1:], axis=1)
-        timeline = so_far.sum(1) + np.where(lands, costs[:, 0], so_far[:, -1])
-        total = (timeline / costs.shape[1] + so_far[:, -1]) / 2 + LANDING_COST_M * lands
-        total[lands & ~self.landing.allows(flat[:, 0])] = np.inf
-        return total.reshape(plans.shape[:-2])
+        so_far = costs[:, 1:].cummin(1).values
+        timeline = so_far.sum(1) + torch.where(lands, costs[:, 0], so_far[:, -1])
+        total = (timeline / costs.shape[1] + so_far[:, -1]) / 2
+        total = total + torch.where(lands, self.landings_m.at(path[:, 0], "nearest"), 0)
+        return tuple(part.unflatten(0, plans.shape[:-2]) for part in (flat, total, points.mean_plane, points.sigma_m))
 
-    def preview(self, plan: Array) -> tuple[Array, Array]:
-        """Where all spots are now and after each of the plan's moves, (1 + horizon, P, 2), and their sigmas."""
-        points = self._predict(self.actions(plan[None]))
-        return points.mean_plane[0].numpy(force=True), points.sigma_m[0].numpy(force=True)
 
-    def actions(self, plans: Array) -> Array:
-        actions = np.concatenate([plans, np.zeros_like(plans[..., :1])], -1)
-        actions[:, 0] += (*-self.tool, 1)
-        return actions
+def as_actions(plans: Tensor) -> Tensor:
+    """A `Problem`'s plans (..., 1 + horizon, 2), as a predictor takes them."""
+    actions = torch.nn.functional.pad(plans, (0, 1))
+    actions[..., 0, 2] = 1
+    return actions
+
+
+class Search:
+    """Its plans are arrays (..., 1 + horizon, 2): where the tool starts, then its moves."""
+
+    def __init__(self, rig: Rig, model: Forecaster, scene: Scene, leg: Leg, setbacks: Setbacks) -> None:
+        self.tool, self.landing = scene.tip_table[:2], scene.landing_map(setbacks.dead_ends)
+        top, distance_m, self._device = scene.top, leg.group.body.distance, model.device
+        radius_m = scene.calibration.tool.radius_m
+        near = np.flatnonzero((radius_m < distance_m) & (distance_m < radius_m + LANDING_REACH_M))
+        landings_m = np.full(top.shape, np.inf, np.float32)
+        if len(near):
+            landings_m.flat[near[self.landing.allows(top.cells_plane.reshape(-1, 2)[near])]] = LANDING_COST_M
+        self.problem = Problem(
+            forecast=model.forecast(scene, spots_of(scene, leg)),
+            cost=Cost.of(scene, leg, setbacks.caution, self._device),
+            tool=as_tensor(self.tool, self._device),
+            reach=as_tensor(np.array(rig.workspace.bounds(rig.workspace.rim_reach_m - EDGE_M)) - self.tool, self._device),
+            step_m=rig.limits.step_m,
+            landings_m=Raster.of(top, landings_m, self._device),
+            cell_m=top.cell_m,
+            first_cell=as_tensor(top.origin_plane - self.tool, self._device),
+        )
+
+    def to_problem(self, plans: Array) -> Tensor:
+        plans = np.array(plans, float)
+        plans[..., 0, :] -= self.tool
+        return as_tensor(plans, self._device)
+
+    def from_problem(self, plans: Tensor) -> Array:
+        placed = plans.numpy(force=True).astype(float)
+        placed[..., 0, :] += self.tool
+        return placed
+
+    @torch.inference_mode()
+    def score(self, plans: Array) -> Array:
+        """Bound plans in place, and return their costs."""
+        bounded, costs, *_ = self.problem.score(self.to_problem(plans))
+        plans[...] = self.from_problem(bounded)
+        return costs.numpy(force=True)

@@ -27,14 +27,17 @@ class Points:
     """(..., P), the standard deviation along each axis."""
 
 
+Forecast = Callable[[Tensor | Array], Points]
+"""From action sequences (N, T, 3) to where some spots are after each step."""
+
+
 class Forecaster(Protocol):
     """What a planner needs of a model."""
 
     @property
     def device(self) -> torch.device: ...
 
-    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Callable[[Array], Points]:
-        """A function from action sequences (N, T, 3) to where the spots are after each step."""
+    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Forecast: ...
 
 
 class Predictor(torch.nn.Module, ABC, Generic[State]):
@@ -67,7 +70,7 @@ class Predictor(torch.nn.Module, ABC, Generic[State]):
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Callable[[Array], Points]:
+    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Forecast:
         state = self.encode(scene, spots)
         return lambda actions: self.rollout(state, actions)[1]
 

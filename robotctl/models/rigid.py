@@ -8,17 +8,20 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
+from torch.nn.functional import layer_norm, linear, pad, silu
 
 from robotctl.arrays import Array, as_complex
 from robotctl.models import layers
 from robotctl.models.predictor import Points, Predictor
 from robotctl.models.probes import FEATURES, UNIT_M, Outlines, Placement
+from robotctl.models.tensors import as_tensor, fast_dtype
 from robotctl.perception.mark import Spot
 from robotctl.perception.scene import Scene
 from robotctl.perception.topview import PLANE_Z_M
 from robotctl.robot.rig import Settings
 
-_HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+ROW_BLOCK = 32
+"""oneDNN generates a kernel for each new size of batch, in the time of ten products, so sizes are rounded up."""
 
 
 class RigidConfig(Settings):
@@ -41,20 +44,117 @@ class Belief:
     def at_start(cls, outlines: Outlines) -> Self:
         return cls(outlines.start, torch.zeros_like(outlines.radii_m), torch.zeros_like(outlines.radii_m))
 
+    @property
+    def bodies(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        return self.placed.centres, self.placed.turns, self.shift_sigma_m, self.turn_sigma_rad
+
+
+@dataclass(frozen=True)
+class Dynamics:
+    """The network as a function of its weights, so that planning can run it at another precision."""
+
+    weights: tuple[Tensor, ...]
+    """In the order of `RigidPredictor.parameters`."""
+    error_correlation: float
+    dense: bool = False
+    """Whether bodies out of reach go through the network too. A GPU is faster so, since no shape depends on a value."""
+
+    def __call__(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """A body's motion in the push's frame (R, 3), and the sigmas of its shift and its turn (R, 2).
+
+        All are in `UNIT_M`; a turn is given as the arc that it makes at the body's radius.
+        """
+        weights, hidden = self.weights, features.to(self.weights[0].dtype)
+        if hidden.dtype == torch.bfloat16:
+            hidden = pad(hidden, (0, 0, 0, -len(hidden) % ROW_BLOCK))
+        hidden = linear(hidden, *weights[:2])
+        for at in range(2, len(weights) - 2, 6):
+            inner = linear(layer_norm(hidden, hidden.shape[1:], *weights[at : at + 2]), *weights[at + 2 : at + 4])
+            hidden = hidden + linear(silu(inner), *weights[at + 4 : at + 6])
+        output = linear(silu(hidden[: len(features)].float()), *weights[-2:])
+        # Motion scales with the push's length, so that no push means no motion.
+        length = features[:, -2:-1].float()
+        return output[:, :3] * length, (output[:, 3:] - 2).clamp(-6, 1).exp() * length.sqrt()
+
+    def advance(self, outlines: Outlines, belief: Belief, moves: Tensor, touching: Tensor) -> Belief:
+        """Move the tool by `moves` (N,), complex. It pushes things where `touching` (N,)."""
+        count, before, pushes = len(moves), belief.placed, moves * touching
+        placed = Placement(before.tool.expand(count), before.centres.expand(count, -1), before.turns.expand(count, -1))
+        centres, turns = placed.centres, placed.turns
+        sigmas = [belief.shift_sigma_m.expand(count, -1), belief.turn_sigma_rad.expand(count, -1)]
+        if centres.numel() and (self.dense or touching.any()):
+            in_reach = outlines.in_reach(placed, pushes).flatten()
+            pairs = torch.arange(len(in_reach), device=moves.device) if self.dense else in_reach.nonzero()[:, 0]
+            at = rows, bodies = pairs // centres.shape[1], pairs % centres.shape[1]
+            if len(pairs):
+                scale_m = UNIT_M * in_reach[pairs, None]
+                motion, sigma = (scale_m * output for output in self(outlines.features(placed, pushes, rows, bodies)))
+                radius_m = outlines.radii_m.expand(count, -1)[at]
+                turn_rad = motion[:, 2] / radius_m
+                shift = torch.complex(motion[:, 0], motion[:, 1]) * pushes[rows].sgn()
+                centres = centres.index_put(at, centres[at] + shift)
+                turns = turns.index_put(at, turns[at] * torch.complex(turn_rad.cos(), turn_rad.sin()))
+                for index, new in enumerate((sigma[:, 0], sigma[:, 1] / radius_m)):
+                    old = sigmas[index][at]
+                    variance = old * old + new * (new + 2 * self.error_correlation * old)
+                    sigmas[index] = sigmas[index].index_put(at, variance.sqrt())
+        return Belief(Placement(placed.tool + moves, centres, turns), *sigmas)
+
+
+@dataclass(frozen=True)
+class Riders:
+    """Designated points, fixed to bodies."""
+
+    owners: Tensor
+    """(P,), the body that carries each."""
+    arms: Tensor
+    """(P,), complex: from the body's centre to the point. Turns with the body."""
+    rises: Tensor
+    """(P,), complex: how far the point's height shifts its image. Does not turn."""
+
+    def points(self, centres: Tensor, turns: Tensor, shift_sigma_m: Tensor, turn_sigma_rad: Tensor) -> Points:
+        """Given bodies (..., B)."""
+
+        # With the points outermost in memory, each is a block to copy, and what is computed from them runs in long rows.
+        def of_owners(values: Tensor) -> Tensor:
+            return values.movedim(-1, 0).contiguous().index_select(0, self.owners).movedim(0, -1)
+
+        mean = of_owners(centres) + of_owners(turns) * self.arms + self.rises
+        variance = of_owners(shift_sigma_m).square() + of_owners(turn_sigma_rad).square() * (self.arms.abs().square() / 2)
+        return Points(torch.view_as_real(mean), (variance + 1e-12).sqrt())
+
 
 @dataclass(frozen=True)
 class RigidState:
     layers: layers.Layers
     outlines: Outlines
-    owners: Tensor
-    """(P,), the body that carries each designated point."""
-    arms: Tensor
-    """(P,), complex: from the body's centre to the point. Turns with the body."""
-    rises: Tensor
-    """(P,), complex: how far the point's height shifts its image. Does not turn."""
+    riders: Riders
     belief: Belief
     lowered: Tensor
     """(N,), whether sliding the tool can touch anything."""
+
+
+@dataclass(frozen=True)
+class RigidForecast:
+    """All that planning needs of one scene, as tensors."""
+
+    dynamics: Dynamics
+    outlines: Outlines
+    riders: Riders
+    lowered: Tensor
+
+    def __call__(self, actions: Tensor | Array) -> Points:
+        actions = torch.as_tensor(actions, dtype=torch.float32, device=self.lowered.device)
+        belief, lowered, steps = Belief.at_start(self.outlines), self.lowered, []
+        for action in actions.unbind(1):
+            belief, lowered = _act(self.dynamics, self.outlines, belief, lowered, action)
+            steps.append(belief.bodies)
+        return self.riders.points(*(torch.stack(values).transpose(0, 1) for values in zip(*steps, strict=True)))
+
+
+def _act(dynamics: Dynamics, outlines: Outlines, belief: Belief, lowered: Tensor, actions: Tensor) -> tuple[Belief, Tensor]:
+    moves, lifted = torch.complex(actions[:, 0], actions[:, 1]), actions[:, 2] > 0.5
+    return dynamics.advance(outlines, belief, moves, lowered & ~lifted), lowered | lifted
 
 
 class RigidPredictor(Predictor[RigidState]):
@@ -77,62 +177,39 @@ class RigidPredictor(Predictor[RigidState]):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
+    @property
+    def dynamics(self) -> Dynamics:
+        return Dynamics(tuple(self.parameters()), self.config.error_correlation)
+
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """A body's motion in the push's frame (R, 3), and the sigmas of its shift and its turn (R, 2).
-
-        All are in `UNIT_M`; a turn is given as the arc that it makes at the body's radius.
-        """
-        with torch.autocast("cpu", torch.bfloat16, enabled=_HAS_BFLOAT16 and torch.is_inference_mode_enabled()):
-            hidden = self.stem(features)
-            for block in self.blocks:
-                hidden = hidden + block(hidden)
-        output = self.head(nn.functional.silu(hidden).float())
-        # Motion scales with the push's length, so that no push means no motion.
-        length = features[:, -2:-1].float()
-        return output[:, :3] * length, (output[:, 3:] - 2).clamp(-6, 1).exp() * length.sqrt()
-
-    def encode(self, scene: Scene, spots: Sequence[Spot]) -> RigidState:
-        def points(xy: Array) -> Tensor:
-            return torch.tensor(as_complex(xy), dtype=torch.complex64, device=self.device)
-
-        outlines = Outlines.of(scene, self.device)
-        owners = torch.tensor([scene.bodies.index(spot.body) for spot in spots], dtype=torch.long, device=self.device)
-        seen = np.reshape([spot.point_plane for spot in spots], (-1, 2))
-        rises = scene.top.lean(seen) * (np.array([spot.height_m for spot in spots]) - PLANE_Z_M)[:, None]
-        arms = points(seen - rises) - outlines.centres[0, owners]
-        lowered = torch.tensor([scene.tool_is_lowered], device=self.device)
-        belief = Belief.at_start(outlines)
-        return RigidState(layers.Layers(scene), outlines, owners, arms, points(rises), belief, lowered)
-
-    def step(self, state: RigidState, actions: Tensor) -> RigidState:
-        moves, lifted = torch.complex(actions[:, 0], actions[:, 1]), actions[:, 2] > 0.5
-        belief = self.advance(state.outlines, state.belief, moves, state.lowered & ~lifted)
-        return replace(state, belief=belief, lowered=state.lowered | lifted)
+        return self.dynamics(features)
 
     def advance(self, outlines: Outlines, belief: Belief, moves: Tensor, touching: Tensor) -> Belief:
-        """Move the tool by `moves` (N,), complex. It pushes things where `touching` (N,)."""
-        count, before, pushes = len(moves), belief.placed, moves * touching
-        placed = Placement(before.tool.expand(count), before.centres.expand(count, -1), before.turns.expand(count, -1))
-        rows, bodies = outlines.reachable(placed, pushes)
-        centres, turns = placed.centres, placed.turns
-        sigmas = [belief.shift_sigma_m.expand(count, -1), belief.turn_sigma_rad.expand(count, -1)]
-        if len(rows):
-            motion, sigma = (UNIT_M * output for output in self(outlines.features(placed, pushes, rows, bodies)))
-            at, radius_m = (rows, bodies), outlines.radii_m.expand(count, -1)[rows, bodies]
-            shift = torch.complex(motion[:, 0], motion[:, 1]) * pushes[rows].sgn()
-            centres = centres.index_put(at, centres[at] + shift)
-            turns = turns.index_put(at, turns[at] * torch.exp(1j * motion[:, 2] / radius_m))
-            for index, new in enumerate((sigma[:, 0], sigma[:, 1] / radius_m)):
-                old = sigmas[index][at]
-                variance = old * old + new * (new + 2 * self.config.error_correlation * old)
-                sigmas[index] = sigmas[index].index_put(at, variance.sqrt())
-        return Belief(Placement(placed.tool + moves, centres, turns), *sigmas)
+        return self.dynamics.advance(outlines, belief, moves, touching)
+
+    def encode(self, scene: Scene, spots: Sequence[Spot]) -> RigidState:
+        device, outlines = self.device, Outlines.of(scene, self.device)
+        owners = torch.tensor([scene.bodies.index(spot.body) for spot in spots], dtype=torch.long, device=device)
+        seen = as_complex(np.reshape([spot.point_plane for spot in spots], (-1, 2)))
+        rises = scene.top.lean_of(seen) * (np.array([spot.height_m for spot in spots]) - PLANE_Z_M)
+        riders = Riders(owners, as_tensor(seen - rises, device) - outlines.centres[0, owners], as_tensor(rises, device))
+        lowered = torch.tensor([scene.tool_is_lowered], device=device)
+        return RigidState(layers.Layers(scene), outlines, riders, Belief.at_start(outlines), lowered)
+
+    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> RigidForecast:
+        """As `rollout`, at the fastest precision that the device has. The last layer stays in float32."""
+        state, dtype = self.encode(scene, spots), fast_dtype(self.device)
+        *inner, weight, bias = (values.detach() for values in self.parameters())
+        weights = (*(values.to(dtype) for values in inner), weight, bias)
+        dynamics = Dynamics(weights, self.config.error_correlation, dense=self.device.type != "cpu")
+        return RigidForecast(dynamics, state.outlines, state.riders, state.lowered)
+
+    def step(self, state: RigidState, actions: Tensor) -> RigidState:
+        belief, lowered = _act(self.dynamics, state.outlines, state.belief, state.lowered, actions)
+        return replace(state, belief=belief, lowered=lowered)
 
     def points(self, state: RigidState) -> Points:
-        owners, belief = state.owners, state.belief
-        mean = belief.placed.centres[:, owners] + belief.placed.turns[:, owners] * state.arms + state.rises
-        variance = belief.shift_sigma_m[:, owners] ** 2 + (belief.turn_sigma_rad[:, owners] * state.arms.abs()) ** 2 / 2
-        return Points(torch.view_as_real(mean), (variance + 1e-12).sqrt())
+        return state.riders.points(*state.belief.bodies)
 
     def flow(self, state: RigidState) -> Array:
         placed = state.belief.placed
