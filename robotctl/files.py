@@ -11,11 +11,22 @@ from filelock import FileLock, Timeout
 
 from robotctl.errors import DataError, RobotctlError
 
+PARTIALS = ".*.partial"
+
+
+def partial_name(name: str) -> str:
+    """What a file is called until it is whole."""
+    return f".{name}.{secrets.token_hex(4)}.partial"
+
+
+def busy(place: object) -> DataError:
+    return DataError(f"Another run is writing to {place}; wait for it or choose another --out.")
+
 
 def publish(path: Path, content: bytes, mode: int = 0o666) -> None:
     """Write a temporary file, sync it, and rename it to `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    partial = path.with_name(partial_name(path.name))
     try:
         with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             file.write(content)
@@ -47,10 +58,10 @@ def claim(folder: Path) -> Iterator[None]:
     try:
         lock.acquire(timeout=1)
     except Timeout:
-        raise DataError(f"Another run is writing to {folder}; wait for it or choose another --out.") from None
+        raise busy(folder) from None
     try:
-        for partial in folder.glob(".*.partial"):
-            partial.unlink()
+        for partial in folder.glob(PARTIALS):
+            partial.unlink(missing_ok=True)
         yield
     finally:
         lock.release()

@@ -1,12 +1,18 @@
 """A dataset: a folder of shards. The shards' footers are its only index."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
+from robotctl.data.clip import Clip
 from robotctl.data.episode import Episode
+from robotctl.data.header import Header, ImportedHeader
 from robotctl.data.shard import PATTERN, Shard
+from robotctl.data.store import Location, S3Store, Store
 from robotctl.errors import DataError
+
+S3_REQUESTS = 16
+"""How many footers are fetched at once."""
 
 
 @dataclass(frozen=True)
@@ -17,16 +23,21 @@ class DatasetInfo:
     bytes: int
     image_sizes_px: list[tuple[int, int]]
     drivers: list[str]
+    imported_from: list[str]
 
 
 class Dataset:
     """Iterating yields one episode at a time, so a dataset may be larger than memory."""
 
-    def __init__(self, folder: Path | str, allow_empty: bool = False) -> None:
-        self.folder = Path(folder)
-        self.shards = [Shard(path) for path in sorted(self.folder.glob(PATTERN))]
-        if not self.shards and not allow_empty:
-            raise DataError(f"There are no episodes in {folder}; run `robotctl collect --out {folder}` first.")
+    def __init__(self, folder: Location, allow_empty: bool = False) -> None:
+        self.store = Store.at(folder)
+        self.folder = self.store.location
+        sizes = self.store.list(PATTERN)
+        if not sizes and not allow_empty:
+            raise no_episodes(self.store)
+        with ThreadPoolExecutor(S3_REQUESTS) as pool:
+            each = pool.map if isinstance(self.store, S3Store) else map
+            self.shards: list[Shard] = list(each(lambda name: Shard(self.store, name, sizes[name]), sizes))
 
     def __len__(self) -> int:
         return sum(len(shard.header.episodes) for shard in self.shards)
@@ -35,12 +46,23 @@ class Dataset:
         for shard in self.shards:
             yield from shard.episodes()
 
+    def clips(self) -> Iterator[Clip]:
+        """Each episode as arrays. Unlike iterating, this works on imported datasets too."""
+        for shard in self.shards:
+            yield from shard.clips()
+
     def info(self) -> DatasetInfo:
+        headers = [shard.header for shard in self.shards]
         return DatasetInfo(
             episodes=len(self),
             frames=sum(shard.frames for shard in self.shards),
             shards=len(self.shards),
-            bytes=sum(shard.path.stat().st_size for shard in self.shards),
-            image_sizes_px=sorted({shard.header.image_size_px for shard in self.shards}),
-            drivers=sorted({shard.header.rig.driver for shard in self.shards}),
+            bytes=sum(shard.bytes for shard in self.shards),
+            image_sizes_px=sorted({header.image_size_px for header in headers}),
+            drivers=sorted({header.rig.driver for header in headers if isinstance(header, Header)}),
+            imported_from=sorted({header.imported_from for header in headers if isinstance(header, ImportedHeader)}),
         )
+
+
+def no_episodes(store: Store) -> DataError:
+    return DataError(f"There are no episodes in {store}; run `robotctl collect --out {store}` first.")

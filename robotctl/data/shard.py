@@ -1,29 +1,27 @@
 """The shard format: an immutable Parquet file with a row for each frame and a row group for each episode."""
 
 import io
-from collections.abc import Iterator, Sequence
+import json
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from robotctl.arrays import Array
+from robotctl.data.clip import Clip
 from robotctl.data.episode import Episode
+from robotctl.data.header import Header, ImportedHeader, uncalibrated
+from robotctl.data.store import Location, Store
 from robotctl.errors import DataError, explain
-from robotctl.files import publish
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.images import decode_png, encode_png
 from robotctl.robot.messages import ArmState, Command, Move, Observation, Outcome, Travel
-from robotctl.robot.rig import Rig, Settings
 
 PATTERN = "episodes-*.parquet"
-ACTION_CONVENTION = (
-    "A row's command was sent after its frame. Metres in the table frame, z up. "
-    "move: command_xy is the tool's displacement. "
-    "travel, lift: command_xy is where the lifted tool goes; travel lands there and lift does not."
-)
 _VECTOR = pa.list_(pa.float64())
 SCHEMA = pa.schema(
     {
@@ -40,71 +38,186 @@ SCHEMA = pa.schema(
         "command_xy": _VECTOR,
     }
 )
+IMPORTED_SCHEMA = pa.schema(
+    {"episode": pa.int64(), "frame_png": pa.binary(), "action": pa.list_(pa.float32()), "state": pa.list_(pa.float32())}
+)
 
 
-class Header(Settings):
-    """The footer's `robotctl` entry. The calibration has an entry of its own."""
+class ShardWriter:
+    """Builds a shard in memory, an episode at a time.
 
-    format_version: Literal[1] = 1
-    action_convention: str = ACTION_CONVENTION
-    rig: Rig
-    image_size_px: tuple[int, int]
-    episodes: tuple[int, ...]
-    seeds: tuple[int, ...]
+    The PNGs are filtered but not deflated. zstd then compresses a page of them together, and finds the table that
+    they share: that is smaller than deflating each, and faster both ways.
+    """
+
+    def __init__(self, schema: pa.Schema) -> None:
+        self.content = io.BytesIO()
+        self.frames = 0
+        self._writer = pq.ParquetWriter(
+            self.content,
+            schema,
+            compression="zstd",
+            compression_level=3,
+            data_page_size=16 * 2**20,
+            write_batch_size=8,
+            use_dictionary=False,
+            write_statistics=False,
+            write_page_checksum=True,
+        )
+
+    def add(self, rows: list[dict[str, Any]], frames: Iterable[Array]) -> None:
+        rows = [row | {"frame_png": encode_png(frame, deflate=False)} for row, frame in zip(rows, frames, strict=True)]
+        self._writer.write_table(pa.Table.from_pylist(rows, self._writer.schema))
+        self.frames += len(rows)
+
+    def publish(self, store: Store, header: Header | ImportedHeader, calibration: Calibration | None = None) -> None:
+        footer = {b"robotctl": header.model_dump_json().encode()}
+        if calibration is not None:
+            footer[b"calibration"] = calibration.model_dump_json().encode()
+        self._writer.add_key_value_metadata(footer | {b"crc32": _checksum(footer)})
+        self._writer.close()
+        store.publish(PATTERN.replace("*", f"{header.episodes[0]:08d}"), self.content.getvalue())
 
 
-def write_shard(folder: Path, episodes: Iterator[Episode]) -> tuple[int, int]:
+def write_shard(folder: Location, episodes: Iterable[Episode]) -> tuple[int, int]:
     """Publish episodes from one rig as one shard. Return how many episodes and frames it holds."""
-    tables, indices, seeds = [], [], []
+    writer, indices, seeds = ShardWriter(SCHEMA), [], []
     for episode in episodes:
         commands: Sequence[Command | None] = [*episode.commands, None]
         rows = [_row(episode.index, *step) for step in zip(episode.observations, commands, strict=True)]
-        tables.append(pa.Table.from_pylist(rows, SCHEMA))
+        writer.add(rows, (observation.frame for observation in episode.observations))
         indices.append(episode.index)
         seeds.append(episode.seed)
-    camera = episode.calibration.camera
-    size_px = (camera.width_px, camera.height_px)
-    header = Header(rig=episode.rig, image_size_px=size_px, episodes=tuple(indices), seeds=tuple(seeds))
-    metadata = {"robotctl": header.model_dump_json(), "calibration": episode.calibration.model_dump_json()}
-    content = io.BytesIO()
-    with pq.ParquetWriter(
-        content, SCHEMA, compression="zstd", use_dictionary=False, write_statistics=False, write_page_checksum=True
-    ) as writer:
-        for table in tables:
-            writer.write_table(table)
-        writer.add_key_value_metadata(metadata)
-    publish(folder / PATTERN.replace("*", f"{indices[0]:08d}"), content.getvalue())
-    return len(tables), sum(map(len, tables))
+    if indices:
+        camera = episode.calibration.camera
+        size_px = (camera.width_px, camera.height_px)
+        header = Header(rig=episode.rig, image_size_px=size_px, episodes=tuple(indices), seeds=tuple(seeds))
+        writer.publish(Store.at(folder), header, episode.calibration)
+    return len(indices), writer.frames
 
 
 class Shard:
-    """Opening one reads only its footer."""
+    """Opening one reads only its footer. Whatever reads a damaged part raises, and names the shard."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, store: Store, name: str, size: int) -> None:
+        self.store, self.name, self.bytes = store, name, size
         with self._open() as file:
-            text = file.metadata.metadata[b"robotctl"]
-            self.header = Header.model_validate_json(text)
-            self.frames: int = file.metadata.num_rows
+            metadata = file.metadata
+            self.header = _read_header(metadata.metadata)
+            self.lengths: tuple[int, ...] = tuple(
+                metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)
+            )
+            """How many frames each episode has."""
+            self.frames: int = metadata.num_rows
+            if len(self.lengths) != len(self.header.episodes) or sum(self.lengths) != self.frames:
+                raise ValueError("its footer does not match its rows")
 
-    def episodes(self) -> Iterator[Episode]:
+    @property
+    def path(self) -> Any:
+        """A `Path`, or on S3 a URI."""
+        return self.store.path(self.name)
+
+    @property
+    def is_imported(self) -> bool:
+        return isinstance(self.header, ImportedHeader)
+
+    def calibration(self) -> Calibration:
+        self._collected_header()
         with self._open() as file:
-            calibration = Calibration.model_validate_json(file.metadata.metadata[b"calibration"])
-            for group, (index, seed) in enumerate(zip(self.header.episodes, self.header.seeds, strict=True)):
-                rows = file.read_row_group(group, use_threads=False).to_pylist()
+            return Calibration.model_validate_json(file.metadata.metadata[b"calibration"])
+
+    def episodes(self, positions: Iterable[int] | None = None) -> Iterator[Episode]:
+        """All episodes, or those at some positions in the shard."""
+        header, calibration = self._collected_header(), self.calibration()
+        with self._open() as file:
+            for position in range(len(self.lengths)) if positions is None else positions:
+                rows = self._read(file, position).to_pylist()
                 observations, commands = list(map(_observation, rows)), list(map(_command, rows[:-1]))
-                yield Episode(index, seed, self.header.rig, calibration, observations, commands)
+                index, seed = header.episodes[position], header.seeds[position]
+                yield Episode(index, seed, header.rig, calibration, observations, commands)
+
+    def clips(self) -> Iterator[Clip]:
+        with self._open() as file:
+            for position in range(len(self.lengths)):
+                yield self._clip(file, position, slice(None))
+
+    def clip(self, position: int, start: int = 0, stop: int | None = None) -> Clip:
+        """Frames `start` to `stop` of the episode at a position in the shard. Only those are decoded."""
+        with self._open() as file:
+            return self._clip(file, position, slice(start, stop))
+
+    def motions(self) -> Iterator[tuple[Array, Array]]:
+        """Each episode's actions and states, without reading its frames."""
+        with self._open() as file:
+            for position in range(len(self.lengths)):
+                yield self._motion(self._read(file, position, self._motion_columns))
+
+    def tables(self, columns: list[str] | None = None) -> Iterator[pa.Table]:
+        """Each episode's rows as they are stored."""
+        with self._open() as file:
+            for position in range(len(self.lengths)):
+                yield self._read(file, position, columns)
+
+    @property
+    def _motion_columns(self) -> list[str]:
+        return ["action", "state"] if self.is_imported else ["tip_table", "command", "command_xy"]
+
+    def _clip(self, file: pq.ParquetFile, position: int, steps: slice) -> Clip:
+        table = self._read(file, position, ["frame_png", *self._motion_columns])[steps]
+        width, height = self.header.image_size_px
+        frames = np.empty((len(table), height, width, 3), np.uint8)
+        for step, png in enumerate(table["frame_png"]):
+            frames[step] = decode_png(memoryview(png.as_buffer()))
+        return Clip(frames, *self._motion(table), self.header.episodes[position])
+
+    def _motion(self, table: pa.Table) -> tuple[Array, Array]:
+        def vectors(name: str, rows: int, size: int) -> Array:
+            return np.array(table[name][:rows].to_pylist()).reshape(rows, size)
+
+        steps = len(table) - 1
+        if self.is_imported:
+            actions = vectors("action", steps, len(self.header.action_names))
+            states = vectors("state", steps + 1, len(self.header.state_names))
+        else:
+            states = vectors("tip_table", steps + 1, 3)
+            lifted = np.not_equal(vectors("command", steps, 1).astype(str), "move")
+            actions = np.hstack([vectors("command_xy", steps, 2) - lifted * states[:-1, :2], lifted])
+        return actions.astype(np.float32), states.astype(np.float32)
+
+    def _read(self, file: pq.ParquetFile, position: int, columns: list[str] | None = None) -> pa.Table:
+        table = file.read_row_group(position, columns, use_threads=False)
+        if len(table) != self.lengths[position]:
+            raise ValueError(f"episode {self.header.episodes[position]} has lost rows")
+        return table
+
+    def _collected_header(self) -> Header:
+        if isinstance(self.header, ImportedHeader):
+            raise uncalibrated(f"{self.store} was imported from {self.header.imported_from}")
+        return self.header
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
         try:
-            with pq.ParquetFile(self.path, page_checksum_verification=True) as file:
-                yield file
+            with self.store.open(self.name) as source:
+                yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
         except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
             raise DataError(
-                f"Shard {self.path} is damaged, or from a newer robotctl ({explain(error).strip()}). "
-                "Upgrade, restore it, or move it away and run `robotctl collect` again."
+                f"Shard {self.path} is damaged or cannot be read ({' '.join(explain(error).split())}). "
+                "Restore it, or move it away and run `robotctl collect` or `robotctl data import` again."
             ) from None
+
+
+def _checksum(footer: dict[bytes, bytes]) -> bytes:
+    return b"%08x" % zlib.crc32(footer.get(b"calibration", b""), zlib.crc32(footer[b"robotctl"]))
+
+
+def _read_header(footer: dict[bytes, bytes]) -> Header | ImportedHeader:
+    entries = dict(json.loads(footer[b"robotctl"]))
+    if (version := entries.get("format_version")) != 1:
+        raise ValueError(f"its format_version is {version}, and this robotctl reads version 1; upgrade robotctl")
+    if b"crc32" in footer and footer[b"crc32"] != _checksum(footer):
+        raise ValueError("its footer fails its checksum")
+    return (ImportedHeader if "imported_from" in entries else Header).model_validate_json(footer[b"robotctl"])
 
 
 def _row(index: int, observation: Observation, command: Command | None) -> dict[str, Any]:
@@ -115,7 +228,6 @@ def _row(index: int, observation: Observation, command: Command | None) -> dict[
         name, xy = "travel" if command.lower else "lift", [command.x_m, command.y_m]
     return {
         "episode": index,
-        "frame_png": encode_png(observation.frame),
         "frame_time_s": observation.frame_time_s,
         "arm_time_s": observation.arm_time_s,
         **vars(observation.arm),

@@ -5,13 +5,20 @@ import numpy as np
 
 from robotctl.arrays import Array
 
+_UNDEFLATED = (
+    *(cv2.IMWRITE_PNG_COMPRESSION, 0),
+    *(cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_UP),
+    *(cv2.IMWRITE_PNG_ZLIBBUFFER_SIZE, 2**20),
+)
 
-def encode_png(image: Array) -> bytes:
-    """Encode an RGB or grey uint8 image."""
-    return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image)[1].tobytes()
+
+def encode_png(image: Array, deflate: bool = True) -> bytes:
+    """Encode an RGB or grey uint8 image. Without `deflate`, compressing it is left to whatever stores it."""
+    image = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
+    return cv2.imencode(".png", image, () if deflate else _UNDEFLATED)[1].tobytes()
 
 
-def decode_png(png: bytes) -> Array:
+def decode_png(png: bytes | memoryview) -> Array:
     image = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_UNCHANGED) if png else None
     if image is None:
         raise ValueError("an image is damaged")
@@ -20,7 +27,7 @@ def decode_png(png: bytes) -> Array:
 
 def differs(image: Array, other: Array, threshold: float) -> Array:
     """255 where any channel differs by more than `threshold`, else 0."""
-    return ~cv2.inRange(cv2.absdiff(image, other), np.zeros(3), np.full(3, threshold))
+    return ~cv2.inRange(cv2.absdiff(image, other), np.zeros(3), np.full(3, float(threshold)))
 
 
 def interpolate(image: Array, pixels: Array) -> Array:
