@@ -6,6 +6,7 @@ always takes the same posture at the same place.
 """
 
 import itertools
+import math
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -19,7 +20,9 @@ DEGREES = (8, 8, 4)
 TOLERANCE_M = 2e-4
 TOLERANCE_RAD = 2e-3
 _DOWN = np.array([0.0, 0.0, -1.0])
-_ORDERS = np.arange(max(DEGREES) + 1)
+_ORDERS = np.vstack([np.outer(np.arange(degree + 1), axis) for degree, axis in zip(DEGREES, np.eye(3), strict=True)])
+_X, _Y, _Z = slice(DEGREES[0] + 1), slice(DEGREES[0] + 1, -DEGREES[2] - 1), slice(-DEGREES[2] - 1, None)
+"""The rows of `_ORDERS` that belong to each axis."""
 
 
 class Kinematics:
@@ -38,10 +41,10 @@ class Kinematics:
             chain.check(self.joints(tip_base), tip_base)
 
     def joints(self, tip_base: Array) -> Array:
-        unit = np.minimum(np.maximum((tip_base - self._middle) / self._half, -1.0), 1.0)
-        x, y, z = np.cos(np.arccos(unit)[:, None] * _ORDERS)
-        rest = y.dot(x.dot(self._coefficients).reshape(DEGREES[1] + 1, -1))
-        return z[: DEGREES[2] + 1].dot(rest.reshape(DEGREES[2] + 1, -1))
+        units = ((tip_base - self._middle) / self._half).tolist()
+        terms = np.cos(_ORDERS.dot([math.acos(-1.0 if at < -1.0 else 1.0 if at > 1.0 else at) for at in units]))
+        rest = terms[_Y].dot(terms[_X].dot(self._coefficients).reshape(DEGREES[1] + 1, -1))
+        return terms[_Z].dot(rest.reshape(DEGREES[2] + 1, -1))
 
 
 class _Chain:

@@ -15,6 +15,7 @@ from robotctl_sim import so101
 from robotctl_sim.arms import ARMS, arm_urdf, moving_joints
 from robotctl_sim.bullet import Bullet, quiet
 from robotctl_sim.kinematics import Kinematics
+from robotctl_sim.lull import REST_SPEED_M_S, REST_SPIN_RAD_S, Lull
 from robotctl_sim.objects.sets import Item, object_set
 from robotctl_sim.roughness import FRICTION_FACTORS, MASS_FACTORS
 from robotctl_sim.settings import SimSettings
@@ -30,7 +31,10 @@ SQUEEZE_N = 1.5
 OBJECT_GAP_M = 0.01
 DRAWS = 10
 """On a small table, objects that are too large together are drawn again."""
-REST_SPEED_M_S, REST_SPIN_RAD_S = 0.003, 0.15
+FLOOR_M = 0.002
+"""A tip above this height is clear of the table."""
+LEANING_SWEEP = 3.0
+"""No point of a tool that leans and turns moves more than this many times as far as its tip."""
 
 
 @functools.lru_cache(maxsize=8)
@@ -53,7 +57,9 @@ class World:
     kinematics: Kinematics | so101.Postures
     _tip_table: Array
     _ceiling_m: float
+    _clearance_m: float
     _squeezing: bool
+    _lull: Lull | None
 
     def __init__(self, rig: Rig, solid_arm: bool = False) -> None:
         self.rig, self.settings = rig, rig.driver_options(SimSettings)
@@ -68,6 +74,7 @@ class World:
             model = ARMS[self.settings.arm]
             self.base_table = middle + np.array([-model.setback_m, 0, model.pedestal_m])
             self.kinematics = _kinematics(self.settings.arm, rig.tool, *map(tuple, box - self.base_table))
+        self._sweep = LEANING_SWEEP if self.settings.arm == "so101" else 1.0
         self._urdf = arm_urdf(self.settings.arm, rig.tool, solid_arm)
         relative_to = rig.path.parent if rig.path else Path.cwd()
         self._object_set = functools.cache(functools.partial(object_set, relative_to=relative_to))
@@ -96,7 +103,7 @@ class World:
             deterministicOverlappingPairs=1,
             enableFileCaching=0,
         )
-        self._squeezing = False
+        self._squeezing, self._lull = False, None
         self.table = add_table(bullet, self.rig.workspace, self.settings.friction)
         self.objects = {self._add_object(item, rng, slot): item for slot, item in enumerate(items)}
         fits = self._scatter(rng)
@@ -112,7 +119,8 @@ class World:
 
     def drive(self, tip_table: Array) -> float:
         """Run one tick towards a tip position, and return the force on the rod."""
-        if tip_table[2] > self._ceiling_m and self._tip_table[2] > self._ceiling_m:
+        start, end = self._tip_table.tolist(), tip_table.tolist()
+        if self._is_free(min(start[2], end[2]), self._sweep * math.dist(start, end)):
             self._tip_table, self._arm_is_behind = tip_table, True
             return 0.0
         self.sync_arm()
@@ -121,15 +129,15 @@ class World:
             tip = tip_table + (self._tip_table - tip_table) * (left / substeps) if left else tip_table
             self._command(self.kinematics.joints(tip - self.base_table).tolist())
             bullet.stepSimulation()
-        rising = tip_table[2] > self._tip_table[2]
         self._tip_table, self._ceiling_m = tip_table, math.inf
-        if rising:
+        if end[2] > start[2]:
             self._find_ceiling()
         return self._feel()
 
     def turn(self, joints_rad: Array) -> float:
         """Run one tick towards joint angles, and return the force on the rod."""
         self._arm_is_behind, self._ceiling_m = False, math.inf
+        self._wake_all()
         self._command(joints_rad.tolist())
         for _ in range(self.settings.physics.substeps):
             self.bullet.stepSimulation()
@@ -143,6 +151,7 @@ class World:
     def put_tool(self, tip_table: Array) -> None:
         """Have the arm be somewhere, without moving it there."""
         self._tip_table, self._arm_is_behind, self._ceiling_m = tip_table, True, math.inf
+        self._wake_all()
         self.sync_arm()
 
     def sync_arm(self) -> None:
@@ -177,6 +186,7 @@ class World:
     def settle(self, timeout_s: float, strictness: float = 1.0) -> None:
         """Let time pass until the objects have rested for a few ticks."""
         calm = 0
+        self._wake_all()
         for _ in range(round(timeout_s / TICK_S / 4)):
             for _ in range(4 * self.settings.physics.substeps):
                 self.bullet.stepSimulation()
@@ -187,6 +197,28 @@ class World:
     def close(self) -> None:
         self.bullet.close()
         self._scratch.cleanup()
+
+    def _is_free(self, lowest_m: float, step_m: float) -> bool:
+        """Whether a tick can do without dynamics. If not, the objects that need them are awake."""
+        self._clearance_m -= step_m
+        if lowest_m > self._ceiling_m:
+            return True
+        if self._lull is None:
+            return False
+        if self._squeezing or self.bullet.placings != self._placings:
+            self._wake_all()
+        may_fly = self._lull.is_total and lowest_m > FLOOR_M
+        if not (may_fly and self._clearance_m > 0):
+            self.sync_arm()
+            self._clearance_m = self._lull.clearance_m() - step_m if may_fly else 0.0
+        if self._clearance_m <= 0:
+            self._lull.review(step_m, TICK_S)
+        return self._clearance_m > 0
+
+    def _wake_all(self) -> None:
+        self._clearance_m, self._placings = 0.0, self.bullet.placings
+        if self._lull is not None:
+            self._lull.wake_all()
 
     def _command(self, joints_rad: list[float]) -> None:
         self.bullet.setJointMotorControlArray(
@@ -225,6 +257,8 @@ class World:
         bullet.changeDynamics(
             self.arm, self.rod, lateralFriction=ROD_FRICTION, contactStiffness=ROD_STIFFNESS_N_M, contactDamping=5
         )
+        if self.settings.physics.skip_free_flight:
+            self._lull = Lull(bullet, self.arm, self.rod, self.objects, self.table[1:])
         self.put_tool(self.home_table)
         self._find_ceiling()
 
