@@ -1,9 +1,14 @@
 """Random pushes, aimed from the image alone."""
 
+import cmath
+import math
+
+import cv2
 import numpy as np
 
-from robotctl.arrays import Array, heading, norm, polar
+from robotctl.arrays import Array, as_xy
 from robotctl.perception.calibration import Calibration
+from robotctl.perception.images import differs, grow
 from robotctl.perception.landing import LandingMap
 from robotctl.perception.topview import View, top_view
 from robotctl.robot.messages import Command, Move, Observation, Outcome, Travel
@@ -11,50 +16,89 @@ from robotctl.robot.rig import Rig
 
 CELL_M = 0.004
 NEARBY_M = 0.035
+CONTACT_REACH_M, CONTACT_CELLS, CONTACT_CHANGE = 0.09, 4, 25.0
+"""A push moved something if, this near the tool, this many cells of objects changed colour by this much."""
+SPOTS = 64
 
 
 class Explorer:
-    """Lands beside something that differs from the table, and pushes it about for a few moves."""
+    """Lands beside something that differs from the table, and pushes it about for a few moves.
+
+    Points and steps are complex numbers, x + iy.
+    """
 
     def __init__(self, rig: Rig, calibration: Calibration, rng: np.random.Generator) -> None:
         self._rig, self._calibration, self._rng = rig, calibration, rng
         self._top = top_view(calibration, CELL_M)
+        self._origin = complex(*self._top.origin_plane)
         self._moves_left, self._heading_rad = 0, 0.0
+        self._pushed_from: View | None = None
+        self.contacts = 0
+        """How many pushes were seen to move something."""
 
     def act(self, observation: Observation) -> Command:
-        view, tip = self._top.see(observation), observation.arm.tip_table
-        things = self._top.cells_plane[view.visible > 0]
+        view, tip = self.look(observation), observation.arm.tip_table
         if self._moves_left and observation.outcome is Outcome.DONE and self._rig.is_lowered(tip):
             self._moves_left -= 1
-            if (move := self._push(things, tip[:2])) is not None:
-                return move
-        return self._land(view, things)
-
-    def _push(self, things: Array, tip: Array) -> Move | None:
-        rng, workspace = self._rng, self._rig.workspace
-        nearby = things[norm(things - tip) < NEARBY_M]
-        if len(nearby) and rng.random() < 0.6:
-            self._heading_rad = float(heading(rng.choice(nearby) - tip))
-        self._heading_rad += rng.normal(0, 0.3)
-        step = polar(self._rig.limits.step_m * min(1.0, rng.uniform(0.1, 1.3)), self._heading_rad)
-        # Whatever is ahead of the tool must not be driven up the rim.
-        ahead = tip + step + polar(0.045, self._heading_rad)
-        outward = workspace.overhang(ahead) > max(0.0, float(workspace.overhang(tip)))
-        off_limits = workspace.overhang(tip + step) > workspace.rim_reach_m
-        return None if outward or off_limits or not len(nearby) else Move(*step.tolist())
-
-    def _land(self, view: View, things: Array) -> Travel:
+            if (step := self._push(view, complex(tip[0], tip[1]))) is not None:
+                self._pushed_from = view
+                return Move(step.real, step.imag)
         self._moves_left = 0
-        if not len(things):
-            return self._calibration.park
-        rng, workspace = self._rng, self._rig.workspace
-        targets = rng.choice(things, 64)
-        angles = rng.uniform(-np.pi, np.pi, len(targets))
-        spots = targets - polar(self._rig.tool.radius_m + rng.uniform(0.006, 0.02, len(targets)), angles)
-        usable = LandingMap(self._top, view.visible | view.hidden).allows(spots)
-        usable &= workspace.overhang(targets + polar(0.07, angles)) < 0
+        spot = self._land(view) if view.visible.any() else None
+        return self._calibration.park if spot is None else Travel(spot.real, spot.imag)
+
+    def look(self, observation: Observation) -> View:
+        """See the table, and count the latest push if it moved something. `act` does this itself."""
+        view, before, self._pushed_from = self._top.see(observation), self._pushed_from, None
+        if before is not None:
+            near = self._window(complex(*observation.arm.tip_table[:2]), CONTACT_REACH_M)
+            things = (before.visible[near] | view.visible[near]) & ~grow(before.hidden[near] | view.hidden[near], 1)
+            changed = differs(before.rgb[near], view.rgb[near], CONTACT_CHANGE)
+            self.contacts += cv2.countNonZero(things & changed) >= CONTACT_CELLS
+        return view
+
+    def _push(self, view: View, tip: complex) -> complex | None:
+        rng, nearby = self._rng, self._things_near(view, tip, NEARBY_M)
+        if not len(nearby):
+            return None
+        if rng.random() < 0.6:
+            self._heading_rad = cmath.phase(nearby[rng.integers(len(nearby))] - tip)
+        self._heading_rad += rng.normal(0, 0.3)
+        return self._safe_step(tip, self._rig.limits.step_m * min(1.0, rng.uniform(0.1, 1.3)))
+
+    def _land(self, view: View) -> complex | None:
+        rng, things = self._rng, self._things(view.visible)
+        targets = things[rng.integers(len(things), size=SPOTS)]
+        ways = np.exp(1j * rng.uniform(-np.pi, np.pi, SPOTS))
+        spots = targets - ways * (self._rig.tool.radius_m + rng.uniform(0.006, 0.02, SPOTS))
+        usable = self._can_land(view, spots) & (self._rig.workspace.overhang(as_xy(targets + 0.07 * ways)) < 0)
         if not usable.any():
-            return self._calibration.park
+            return None
         choice = int(usable.argmax())
-        self._moves_left, self._heading_rad = int(rng.integers(4, 12)), float(angles[choice])
-        return Travel(*spots[choice].tolist())
+        self._moves_left, self._heading_rad = int(rng.integers(4, 12)), cmath.phase(ways[choice])
+        return complex(spots[choice])
+
+    def _safe_step(self, tip: complex, length_m: float) -> complex | None:
+        """A step along the heading, unless it would drive what is ahead up the rim, or leave the tool's reach."""
+        way, workspace = cmath.rect(1, self._heading_rad), self._rig.workspace
+        here_m, end_m, ahead_m = workspace.overhang(as_xy(tip + way * np.array([0, length_m, length_m + 0.045])))
+        return None if ahead_m > max(0.0, here_m) or end_m > workspace.rim_reach_m else length_m * way
+
+    def _can_land(self, view: View, spots: Array) -> Array:
+        return LandingMap(self._top, view.visible | view.hidden).allows(as_xy(spots))
+
+    def _things(self, mask: Array, corner: complex = 0) -> Array:
+        """Where the cells of a top-view mask are. `corner` is the cell at which a cut-out begins."""
+        rows, columns = mask.nonzero()
+        return self._origin + CELL_M * (corner + columns + 1j * rows)
+
+    def _things_near(self, view: View, tip: complex, reach_m: float) -> Array:
+        rows, columns = self._window(tip, reach_m)
+        things = self._things(view.visible[rows, columns], complex(columns.start, rows.start))
+        return things[abs(things - tip) < reach_m]
+
+    def _window(self, centre: complex, reach_m: float) -> tuple[slice, slice]:
+        """The rows and columns of the top view around a point."""
+        cell, cells = (centre - self._origin) / CELL_M, math.ceil(reach_m / CELL_M)
+        rows, columns = (slice(max(int(at) - cells, 0), int(at) + cells + 2) for at in (cell.imag, cell.real))
+        return rows, columns

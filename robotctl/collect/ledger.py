@@ -1,0 +1,146 @@
+"""The books of a run: which episodes are still to come, whether they will fit, and how far it has got."""
+
+import itertools
+import logging
+import math
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import astuple, dataclass
+
+from rich.filesize import decimal
+
+from robotctl.data.dataset import Dataset
+from robotctl.data.episode import Episode
+from robotctl.data.shard import PATTERN, write_shard
+from robotctl.data.store import Store
+from robotctl.errors import DataError
+
+MAX_EPISODES = 10_000_000
+RESERVE_BYTES = 50_000_000
+"""A run leaves this much of the disk free."""
+LEAST_BYTES_PER_PIXEL = 0.04
+"""What the plainest frames take. It judges the free space until the first shard gives a better figure."""
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tally:
+    episodes: int = 0
+    frames: int = 0
+    contacts: int = 0
+    """Actions that were seen to move an object."""
+    bytes: int = 0
+
+    def __add__(self, other: "Tally") -> "Tally":
+        return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+
+@dataclass(frozen=True)
+class Permit:
+    """Lets a worker publish while its run holds the dataset, so that one that outlives a killed run adds nothing."""
+
+    store: Store
+    marker: str
+
+    def check(self) -> None:
+        try:
+            self.store.open(self.marker).close()
+        except FileNotFoundError:
+            raise DataError(
+                f"A worker does not find this run's files in {self.store}. Leave the dataset in place while it grows; "
+                "on a cluster, give an --out that every node shares, or an s3:// address."
+            ) from None
+
+    def publish(self, played: Iterable[tuple[Episode, int]]) -> Tally:
+        """Make one shard of episodes, each given with its count of contacts."""
+        contacts: dict[int, int] = {}
+
+        def episodes() -> Iterator[Episode]:
+            for episode, count in played:
+                contacts[episode.index] = count
+                yield episode
+            self.check()
+
+        count, frames = write_shard(self.store, episodes())
+        with self.store.open(PATTERN.replace("*", f"{next(iter(contacts)):08d}")) as shard:
+            return Tally(count, frames, sum(contacts.values()), shard.size())
+
+
+class Ledger:
+    """Use `open_ledger`."""
+
+    def __init__(self, permit: Permit, episodes: int | None, hours: float | None) -> None:
+        self.permit, self.done = permit, Tally()
+        held = Dataset(permit.store, allow_empty=True)
+        if any(shard.is_imported for shard in held.shards):
+            raise DataError(f"{permit.store} holds imported episodes; collect into another --out.")
+        self.held = len(held)
+        self.wanted = max((episodes or MAX_EPISODES) - self.held, 0)
+        self._held_bytes = sum(shard.bytes for shard in held.shards)
+        taken = {index for shard in held.shards for index in shard.header.episodes}
+        self._missing = itertools.islice(itertools.filterfalse(taken.__contains__, itertools.count()), self.wanted)
+        self._started_s, self._allowed_s = time.monotonic(), math.inf if hours is None else 3600 * hours
+
+    def take(self, count: int) -> list[int]:
+        """The lowest indices that nobody has played yet. None once the time is up."""
+        return list(itertools.islice(self._missing, count)) if self.spent_s < self._allowed_s else []
+
+    def expect(self, pixels_per_episode: int) -> None:
+        """Refuse a run that cannot fit, before anything moves."""
+        if self.wanted:
+            self._check_room(self.wanted * pixels_per_episode * LEAST_BYTES_PER_PIXEL * (self._allowed_s == math.inf))
+
+    def record(self, shard: Tally) -> None:
+        is_first, self.done = not self.done.episodes, self.done + shard
+        if self.share_done == 1:
+            return
+        to_come_bytes = self.done.bytes * (1 / self.share_done - 1) if is_first else 0
+        if self._allowed_s == math.inf:
+            self._check_room(to_come_bytes)
+        elif self._check_room(0) < to_come_bytes:
+            log.warning("At this rate the disk fills before the time is up. The run will end just before that.")
+
+    @property
+    def spent_s(self) -> float:
+        return time.monotonic() - self._started_s
+
+    @property
+    def share_done(self) -> float:
+        return min(max(self.done.episodes / max(self.wanted, 1), self.spent_s / self._allowed_s), 1.0)
+
+    def describe(self) -> str:
+        done = self.done
+        rate, contact = done.frames / self.spent_s, done.contacts / (done.frames - done.episodes)
+        speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2f}"
+        return f"{speed} frames/s, {contact:.0%} contact, {decimal(self._held_bytes + done.bytes)}"
+
+    def _check_room(self, needed_bytes: float) -> float:
+        """Return the room that there is."""
+        store = self.permit.store
+        if (free_bytes := store.free_bytes()) is None:
+            return math.inf
+        if free_bytes < needed_bytes + RESERVE_BYTES:
+            raise DataError(
+                f"The disk of {store} has {decimal(free_bytes)} free, and this run needs at least "
+                f"{decimal(int(needed_bytes + RESERVE_BYTES))}. What was published is whole; "
+                "make room, or ask for less, and run the command again."
+            )
+        return free_bytes - RESERVE_BYTES
+
+
+@contextmanager
+def open_ledger(store: Store, episodes: int | None, hours: float | None = None) -> Iterator[Ledger]:
+    """Be the dataset's only writer, until it holds `episodes` or `hours` have passed."""
+    with store.claim():
+        for marker in store.list(".run-*"):
+            store.delete(marker)
+        permit = Permit(store.absolute(), f".run-{secrets.token_hex(8)}")
+        store.publish(permit.marker, b"")
+        try:
+            yield Ledger(permit, episodes, hours)
+        finally:
+            with suppress(OSError, DataError):
+                store.delete(permit.marker)
