@@ -46,9 +46,9 @@ def serve():
         names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
         ports = dict(zip(names, free_ports(len(names)), strict=True))
         command = ["weed", "server", "-s3", f"-dir={folder}", f"-s3.config={folder}/s3.json", "-s3.port.iceberg=0"]
-        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-master.raftHashicorp"]
+        command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false"]
         command += ["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]
-        command += ["-master.electionTimeout=1s", f"-filer.localSocket={folder}/f", f"-s3.localSocket={folder}/s"]
+        command += ["-master.peers=none", f"-filer.localSocket={folder}/f", f"-s3.localSocket={folder}/s"]
         command += [f"-{name}={port}" for name, port in ports.items()]
         for name, value in environment(ports["s3.port"]).items():
             patch.setenv(name, value)
@@ -59,6 +59,8 @@ def serve():
                 yield "s3://robots"
             finally:
                 server.kill()
+                for name, port in ports.items():
+                    Path(f"/tmp/seaweedfs-{name.partition('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
 
 
 def _make_bucket(server, port, log):

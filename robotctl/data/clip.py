@@ -18,3 +18,8 @@ class Clip:
     """float32, (T, S). S is 0 if the source has no states."""
     index: int = 0
     """The episode's number in its dataset."""
+
+    def cut(self, start: int, stop: int) -> "Clip":
+        """A copy of frames `start` to `stop`, with the actions between them."""
+        actions = self.actions[start : stop - 1].copy()
+        return Clip(self.frames[start:stop].copy(), actions, self.states[start:stop].copy(), self.index)

@@ -1,6 +1,6 @@
 """A dataset: a folder of shards. The shards' footers are its only index."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -62,6 +62,21 @@ class Dataset:
             drivers=sorted({header.rig.driver for header in headers if isinstance(header, Header)}),
             imported_from=sorted({header.imported_from for header in headers if isinstance(header, ImportedHeader)}),
         )
+
+
+def check_alike(shards: Sequence[Shard]) -> None:
+    """Raise unless the shards' clips can be stacked in one batch."""
+    for shard in shards:
+        if (shape := clip_shape(shard.header)) != (first := clip_shape(shards[0].header)):
+            raise DataError(
+                f"{shards[0].path} has {first}, but {shard.path} has {shape}. "
+                "Use episodes of one kind; `robotctl data import --size` sets the size of frames."
+            )
+
+
+def clip_shape(header: Header | ImportedHeader) -> str:
+    width, height = header.image_size_px
+    return f"{width}×{height} frames, actions of {len(header.action_names)} and states of {len(header.state_names)}"
 
 
 def no_episodes(store: Store) -> DataError:

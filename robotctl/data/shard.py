@@ -1,5 +1,6 @@
 """The shard format: an immutable Parquet file with a row for each frame and a row group for each episode."""
 
+import functools
 import io
 import json
 import zlib
@@ -124,7 +125,7 @@ class Shard:
     def calibration(self) -> Calibration:
         self._collected_header()
         with self._open() as file:
-            return Calibration.model_validate_json(file.metadata.metadata[b"calibration"])
+            return _read_calibration(file.metadata.metadata[b"calibration"])
 
     def episodes(self, positions: Iterable[int] | None = None) -> Iterator[Episode]:
         """All episodes, or those at some positions in the shard."""
@@ -209,6 +210,12 @@ class Shard:
 
 def _checksum(footer: dict[bytes, bytes]) -> bytes:
     return b"%08x" % zlib.crc32(footer.get(b"calibration", b""), zlib.crc32(footer[b"robotctl"]))
+
+
+@functools.lru_cache(maxsize=4)
+def _read_calibration(text: bytes) -> Calibration:
+    """Most shards of a dataset hold the same one, and reading it decodes a hundred images."""
+    return Calibration.model_validate_json(text)
 
 
 def _read_header(footer: dict[bytes, bytes]) -> Header | ImportedHeader:

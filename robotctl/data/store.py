@@ -62,7 +62,14 @@ class Store:
 
     def list(self, pattern: str = "*") -> dict[str, int]:
         """The size of each file whose name matches, in order of name. A folder that is not there has none."""
-        return {found.base_name: found.size or 0 for found in self._find(pattern)}
+        # pyarrow would leave out a link whose target is gone, and with it a shard that is lost.
+        try:
+            paths = sorted(path for path in Path(self.location).iterdir() if fnmatch.fnmatchcase(path.name, pattern))
+        except FileNotFoundError:
+            return {}
+        except NotADirectoryError:
+            raise DataError(f"{self} is not a folder; give the folder that holds the shards.") from None
+        return {path.name: _size(path) for path in paths}
 
     def open(self, name: str) -> pa.NativeFile:
         filesystem, root = self._root()
@@ -97,20 +104,6 @@ class Store:
     def _root(self) -> tuple[fs.FileSystem, str]:
         return fs.LocalFileSystem(), str(Path(self.location).absolute())
 
-    def _find(self, pattern: str) -> Iterator[fs.FileInfo]:
-        filesystem, root = self._root()
-        with self._explained():
-            found = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True))
-        matches = (file for file in found if fnmatch.fnmatchcase(file.base_name, pattern))
-        return iter(sorted(matches, key=lambda file: file.base_name))
-
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise DataError(f"Cannot list {self} ({error}); give a folder that you may read.") from None
-
 
 class S3Store(Store):
     """The server and the keys come from the usual AWS variables and files."""
@@ -120,6 +113,9 @@ class S3Store(Store):
 
     def path(self, name: str) -> str:
         return f"{str(self).partition('?')[0].rstrip('/')}/{name}"
+
+    def list(self, pattern: str = "*") -> dict[str, int]:
+        return dict(sorted((found.base_name, found.size or 0) for found in self._find(pattern)))
 
     def publish(self, name: str, content: bytes) -> None:
         # pyarrow completes an upload even when an exception cuts it short, so it goes to another name first.
@@ -170,6 +166,12 @@ class S3Store(Store):
                 raise files.busy(self)
             time.sleep(LEASE_S / 20 * random.SystemRandom().uniform(0.5, 1.5))
 
+    def _find(self, pattern: str) -> Iterator[fs.FileInfo]:
+        filesystem, root = self._root()
+        with self._explained():
+            found = filesystem.get_file_info(fs.FileSelector(root, allow_not_found=True))
+        return (file for file in found if fnmatch.fnmatchcase(file.base_name, pattern))
+
     def _put(self, name: str, content: bytes) -> None:
         filesystem, root = self._root()
         with self._explained(), filesystem.open_output_stream(f"{root}/{name}", compression=None) as stream:
@@ -191,6 +193,13 @@ class S3Store(Store):
 
 
 Location = Store | Path | str
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
 
 
 @functools.lru_cache(maxsize=16)
