@@ -32,7 +32,7 @@ def test_files_as_people_save_them(tmp_path, text):
     ("text", "cause"),
     [
         ("", "driver is missing"),
-        ('driver = "ur5"', "choose from lab_arm, sim"),
+        ('driver = "ur5"', "choose from lab_arm, .*sim"),
         (CLEAN.replace("step_m", "stepm"), "limits.stepm: unknown key"),
         (CLEAN.replace("0.02", "20"), "limits.step_m.*0.025"),
         (CLEAN.replace("0.02", "nan"), "limits.step_m"),

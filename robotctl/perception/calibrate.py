@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def calibrate(robot: Robot | RigSource = "sim", *, show_progress: bool = False) -> Calibration:
-    """Learn the camera, the background and what the arm hides, in 53 moves over an empty table.
+    """Learn the camera, the background and what the arm hides, from about 50 places over an empty table.
 
     A simulated table is cleared for this, and left clear.
     """
@@ -37,7 +37,7 @@ def calibrate(robot: Robot | RigSource = "sim", *, show_progress: bool = False) 
             return calibrate(opened, show_progress=show_progress)
     if robot.capabilities.simulated:
         robot.new_scene(0, "empty")
-    stops, began_at_stops = _tour(robot.rig), robot.stops
+    stops, began_at_stops = _tour(robot.rig, robot.capabilities.lift), robot.stops
     shots: list[Observation] = []
     with progress("Calibrating", len(stops), show_progress) as advance:
         for stop in stops:
@@ -46,8 +46,11 @@ def calibrate(robot: Robot | RigSource = "sim", *, show_progress: bool = False) 
                 raise CalibrationError(f"The arm was stopped on its way to {stop}; clear the table and try again.")
             advance(1)
     calibration = _fit(robot.rig, shots)
-    robot.send(calibration.park, began_at_stops)
-    robot.wait()
+    if robot.capabilities.lift:
+        robot.send(calibration.park, began_at_stops)
+        robot.wait()
+    else:
+        _slide(robot, shots[-1].arm.tip_table, calibration.park, began_at_stops)
     return calibration
 
 
@@ -93,7 +96,11 @@ def parse_calibration(text: bytes) -> Calibration:
 
 
 def resume(
-    robot: Robot, calibration: Calibration | None, loss: CameraError | LinkError, stops: int | None = None
+    robot: Robot,
+    calibration: Calibration | None,
+    loss: CameraError | LinkError,
+    stops: int | None = None,
+    patience_s: float | None = None,
 ) -> Observation:
     """After a lost camera or link: wait for a fresh frame, and return it if the calibration still holds.
 
@@ -101,8 +108,9 @@ def resume(
     """
     if isinstance(loss, BusyError):
         raise loss
-    log.warning("%s Waiting up to %.0f s for that.", loss, PATIENCE_S)
-    stops, deadline_s = robot.stops if stops is None else stops, time.monotonic() + PATIENCE_S
+    patience_s = PATIENCE_S if patience_s is None else patience_s
+    log.warning("%s Waiting up to %.0f s for that.", loss, patience_s)
+    stops, deadline_s = robot.stops if stops is None else stops, time.monotonic() + patience_s
     while robot.stops == stops and time.monotonic() < deadline_s:
         try:
             observation = robot.observe()
@@ -124,7 +132,10 @@ def _visit(robot: Robot, stop: Travel, last: Observation | None, stops: int) -> 
     while True:
         try:
             may_slide = stop.lower and not robot.capabilities.simulated
-            if not (may_slide and last is not None and _slide(robot, last.arm.tip_table, stop, stops)):
+            if not robot.capabilities.lift:
+                if not _slide(robot, (last or robot.observe()).arm.tip_table, stop, stops):
+                    raise CalibrationError("The tool is off the table or outside the workspace; jog it back first.")
+            elif not (may_slide and last is not None and _slide(robot, last.arm.tip_table, stop, stops)):
                 robot.send(stop, stops)
             return robot.observe()
         except (CameraError, LinkError) as loss:
@@ -150,10 +161,10 @@ def _slide(robot: Robot, tip_table: Array, stop: Travel, stops: int) -> bool:
     return True
 
 
-def _tour(rig: Rig) -> list[Travel]:
-    """A lifted grid and then a lowered one, each in a serpentine."""
+def _tour(rig: Rig, lifts: bool) -> list[Travel]:
+    """A lifted grid, if the arm lifts, and then a lowered one, each in a serpentine."""
     stops = []
-    for side, lower in ((4, False), (6, True)):
+    for side, lower in ((4, False), (6, True)) if lifts else ((7, True),):
         xs, ys = np.linspace(*rig.workspace.reach, side).T.tolist()
         stops += [Travel(x, y, lower) for row, x in enumerate(xs) for y in (ys[::-1] if row % 2 else ys)]
     return stops
@@ -174,7 +185,7 @@ def _fit(rig: Rig, shots: list[Observation]) -> Calibration:
     flat = cv2.fillConvexPoly(np.zeros((height, width), np.uint8), flat_px.round().astype(np.int32), (255,))
     near_flat = cv2.blur(flat, (width // 6, width // 6))
     lifted = [shot for shot, tip in enumerate(tips_table) if not rig.is_lowered(tip)]
-    park = min(lifted, key=lambda shot: int(near_flat[silhouettes[shot] > 0].sum()))
+    park = min(lifted or range(len(shots)), key=lambda shot: int(near_flat[silhouettes[shot] > 0].sum()))
     return Calibration(
         workspace=rig.workspace,
         tool=rig.tool,

@@ -18,7 +18,7 @@ from robotctl.perception.camera import Camera
 from robotctl.perception.images import decode_png
 from robotctl.perception.landmarks import Landmarks
 from robotctl.robot.messages import Observation, Travel
-from robotctl.robot.rig import Rig, Settings, Tool, Workspace
+from robotctl.robot.rig import Rig, Settings, Tool, Workspace, is_lowered
 
 MAX_CALIBRATION_BYTES = 64 * 2**20
 
@@ -35,7 +35,7 @@ class Calibration(Settings):
     threshold: float = Field(gt=0)
     shadow: float = Field(gt=0, le=1)
     park_table: tuple[float, float]
-    """Where the lifted arm hides least."""
+    """Where the arm, lifted if it can be, hides least."""
     tips_table: tuple[tuple[float, float, float], ...] = Field(min_length=4, repr=False)
     seen_px: tuple[tuple[float, float], ...] = Field((), repr=False)
     """Where the tool's end was found, in the frames that the fit used."""
@@ -75,6 +75,11 @@ class Calibration(Settings):
     @cached_property
     def _tips(self) -> Array:
         return np.array(self.tips_table)
+
+    @cached_property
+    def lifts(self) -> bool:
+        """Whether the robot can lift its tool. One that can was seen doing so."""
+        return not all(is_lowered(self.workspace, self.tool, tip) for tip in self._tips)
 
     @property
     def park(self) -> Travel:

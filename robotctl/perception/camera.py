@@ -7,11 +7,14 @@ import cv2
 import numpy as np
 from pydantic import Field, ValidationError
 
-from robotctl.arrays import Array, norm
+from robotctl.arrays import Array, as_complex, norm
 from robotctl.errors import CalibrationError
 from robotctl.robot.rig import Settings
 
 MIN_POINTS = 12
+SQUARE_ON_SHARE = 0.002
+"""A view has no perspective if a turn and a scale explain it to within this share of its width."""
+FAR_FOCAL_WIDTHS = 50.0
 
 
 class Camera(Settings):
@@ -60,7 +63,9 @@ class Camera(Settings):
 
     @classmethod
     def fit(cls, points_table: Array, pixels: Array, width_px: int, height_px: int) -> tuple[Self, Array]:
-        """Fit to points at several heights, some wrongly matched. Also return which were kept."""
+        """Fit to points, some wrongly matched. Also return which were kept."""
+        if (overhead := cls._square_on(points_table, pixels, width_px, height_px)) is not None:
+            return overhead
         tolerance_px = 0.01 * max(width_px, height_px)
         centre = (np.array([width_px, height_px]) - 1) / 2
         kept, lens = np.zeros(len(pixels), bool), np.eye(3)
@@ -99,4 +104,29 @@ class Camera(Settings):
                 ) from None
             error_px = norm(camera.project(points_table) - pixels)
             kept = error_px < min(tolerance_px, max(1.0, 4 * float(np.median(error_px[kept]))))
+        return camera, kept
+
+    @classmethod
+    def _square_on(cls, points_table: Array, pixels: Array, width_px: int, height_px: int) -> tuple[Self, Array] | None:
+        """Points at one height, seen from straight above, do not tell how far off the camera is. Take it to be far."""
+        if len(pixels) < MIN_POINTS or np.ptp(points_table[:, 2]) > 0.005:
+            return None
+        # As complex numbers, with y turned over because v runs down.
+        design = np.column_stack([as_complex(points_table).conj(), np.ones(len(pixels))])
+        seen, kept = as_complex(pixels - (np.array([width_px, height_px]) - 1) / 2), np.ones(len(pixels), bool)
+        for _ in range(3):
+            scale, shift = solution = np.linalg.lstsq(design[kept], seen[kept])[0]
+            error_px = np.abs(design @ solution - seen)
+            kept = error_px < max(1.0, 3 * float(np.median(error_px)))
+        if kept.sum() < MIN_POINTS or np.sqrt(np.mean(error_px[kept] ** 2)) > SQUARE_ON_SHARE * width_px or not scale:
+            return None
+        focal_px, half_rad, shift = FAR_FOCAL_WIDTHS * width_px, np.angle(scale) / 2, shift / abs(scale)
+        camera = cls(
+            width_px=width_px,
+            height_px=height_px,
+            focal_px=focal_px,
+            radial=0.0,
+            rotation_camera_from_table=(np.pi * np.cos(half_rad), np.pi * np.sin(half_rad), 0.0),
+            translation_camera_from_table=(shift.real, shift.imag, focal_px / abs(scale) + points_table[:, 2].mean()),
+        )
         return camera, kept

@@ -19,11 +19,18 @@ class LandingMap:
 
     def allows(self, points_table: Array) -> Array:
         """Whether each of points (..., 2) is within reach and clear of everything."""
-        calibration = self._top.calibration
-        low, high = calibration.workspace.reach
+        low, high = self._top.calibration.workspace.reach
+        return (self.gap_m(points_table) > MARGIN_M) & ((low <= points_table) & (points_table <= high)).all(-1)
+
+    def gap_m(self, points_table: Array) -> Array:
+        """The room around a tool at each of points (..., 2). What may overhang counts as `MARGIN_M` farther off."""
         raised = points_table + OVERHANG_M * self._top.lean(points_table)
-        gap_m = self._top.sample(self._distance_m, np.stack([points_table, raised])) - calibration.tool.radius_m
-        return (gap_m[0] > MARGIN_M) & (gap_m[1] > 0) & ((low <= points_table) & (points_table <= high)).all(-1)
+        low_m, high_m = self._top.sample(self._distance_m, np.stack([points_table, raised]))
+        return np.minimum(low_m, high_m + MARGIN_M) - self._top.calibration.tool.radius_m
+
+    def actions_to(self, points_table: Array) -> Array:
+        """About how many actions it takes to put the tool at each of the allowed points (..., 2)."""
+        return np.ones(points_table.shape[:-1])
 
     def around(self, distance_m: Array) -> Array:
         """The allowed spots (S, 2) that are closest to a body, given the distance to it over the top view."""

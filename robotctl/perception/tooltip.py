@@ -4,14 +4,17 @@ import cv2
 import numpy as np
 
 from robotctl.arrays import Array, norm
-from robotctl.perception.images import distance_to
+from robotctl.perception.images import distance_to, pieces
 
 THICK_SHARE = 0.045
 """Parts with a radius above this share of the image's short side are arm, not tool."""
+MIN_PUCK_PX, MIN_PUCK_FILL = 12, 0.8
 
 
 def find_tip(silhouette: Array) -> Array | None:
-    """The pixel at the centre of the tool's rounded end, or None if no rod sticks out."""
+    """The pixel at the centre of the tool's rounded end, or None if there is no puck and no rod sticks out."""
+    if (puck := _find_puck(silhouette)) is not None:
+        return puck
     thick_px = THICK_SHARE * min(silhouette.shape)
     arm = distance_to(distance_to(silhouette == 0) > thick_px) <= thick_px + 1
     arm[[0, -1]] |= silhouette[[0, -1]] > 0  # The rest of the arm may be out of view.
@@ -41,3 +44,13 @@ def find_tip(silhouette: Array) -> Array | None:
         return None
     length = ((along >= start).sum() - np.pi * width**2 / 8) / width
     return middle + sign * axis * (start + length)
+
+
+def _find_puck(silhouette: Array) -> Array | None:
+    """The centre of a disc that is all there is to see: a tool with no arm, from above."""
+    parts = pieces(silhouette, MIN_PUCK_PX)
+    if len(parts) != 1 or parts[0][[0, -1]].any() or parts[0][:, [0, -1]].any():
+        return None
+    pixels = np.argwhere(parts[0])[:, ::-1]
+    centre = pixels.mean(0)
+    return centre if len(pixels) > MIN_PUCK_FILL * np.pi * norm(pixels - centre).max() ** 2 else None
