@@ -11,6 +11,7 @@ from hypothesis import settings
 import robotctl
 from robotctl.robot.bringup import Bringup
 
+pytest_plugins = ["s3"]
 settings.register_profile("quick", max_examples=100, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 

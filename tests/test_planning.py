@@ -3,6 +3,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+import torch
 from numpy.testing import assert_allclose
 from worlds import open_world, pixel_on, place, true_pixel
 
@@ -15,9 +16,12 @@ from robotctl.models.rigid import RigidPredictor
 
 
 def search(cost, method, elites=6):
-    starts = np.array([[-2.0, 0.5], [2.0, 0.5]])
-    rng = np.random.default_rng(0)
-    return refine(cost, starts, np.array(0.5), rng, method=method, samples=50, elites=elites, iterations=12)
+    def score(candidates):
+        return candidates, torch.as_tensor(cost(candidates.numpy()), dtype=torch.float32)
+
+    starts = torch.tensor([[-2.0, 0.5], [2.0, 0.5]])
+    noise = torch.randn(12, 2, 50, 2, generator=torch.Generator().manual_seed(0))
+    return refine(score, starts, torch.full_like(starts, 0.5), noise, method, elites)
 
 
 @pytest.mark.parametrize("method", ["cem", "mppi"])

@@ -27,5 +27,7 @@ class Decision:
 
 
 class Controller(Protocol):
+    """It may also have `check(objective)`, which raises `GoalError` before any motion for a goal beyond it."""
+
     def decide(self, scene: Scene, objective: Objective) -> Decision | None:
         """The next action, or None to give up."""

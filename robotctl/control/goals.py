@@ -1,5 +1,6 @@
 """Goals in pixels, checked against the scene before the arm moves."""
 
+import cmath
 import itertools
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -9,7 +10,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import PositiveInt
 
-from robotctl.arrays import Array, as_complex, heading, norm, rotate
+from robotctl.arrays import Array, as_complex, as_xy, norm
 from robotctl.errors import GoalError, explain
 from robotctl.files import publish
 from robotctl.perception.body import Body
@@ -94,25 +95,33 @@ class Group:
     def points_plane(self) -> Array:
         return np.array([mark.point_plane for mark in self.marks])
 
+    def _fit(self) -> tuple[list[complex], complex, complex]:
+        """The points, and the turn and then the shift that line them up best with their goals."""
+        points, goals = [complex(*mark.point_plane) for mark in self.marks], as_complex(self.goals_plane).tolist()
+        middle, goal_middle = sum(points) / len(points), sum(goals) / len(goals)
+        pull = sum((goal - goal_middle) * (point - middle).conjugate() for point, goal in zip(points, goals, strict=True))
+        turn = pull / abs(pull) if pull else 1 + 0j
+        return points, turn, goal_middle - turn * middle
+
     def turn_left_rad(self) -> float:
         """The turn that best lines the points up with their goals. 0 for a single point."""
-        ours, theirs = (points - points.mean(0) for points in (self.points_plane, self.goals_plane))
-        return float(heading(rotate(theirs * norm(ours)[:, None], -heading(ours)).sum(0)))
+        return cmath.phase(self._fit()[1])
 
     def attainable_plane(self) -> Array:
         """The nearest that a rigid object can bring the points to their goals."""
-        points = self.points_plane
-        return self.goals_plane.mean(0) + rotate(points - points.mean(0), self.turn_left_rad())
+        points, turn, shift = self._fit()
+        return as_xy(np.array(points) * turn + shift)
 
     def goal_centre_plane(self) -> Array:
         """Where the body's centre will be when the points are in place."""
-        arm = self.body.centre_plane - self.points_plane.mean(0)
-        return self.goals_plane.mean(0) + rotate(arm, self.turn_left_rad())
+        _, turn, shift = self._fit()
+        return as_xy(np.array(complex(*self.body.centre_plane) * turn + shift))
 
     def shortfall_m(self) -> float:
         """The largest error that more pushing could remove."""
-        distance_m = float(norm(self.attainable_plane() - self.points_plane).max())
-        return max(distance_m, TURN_TOLERANCE_LEVER_M * abs(self.turn_left_rad()))
+        points, turn, shift = self._fit()
+        distance_m = max(abs(point * turn + shift - point) for point in points)
+        return max(distance_m, TURN_TOLERANCE_LEVER_M * abs(cmath.phase(turn)))
 
 
 class Objective:

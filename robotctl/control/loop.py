@@ -106,6 +106,8 @@ def push(
     objective = Objective(scene, goal)
     if isinstance(controller, str):
         controller = make_controller(controller, robot.rig, calibration, seed, model)
+    if check := getattr(controller, "check", None):
+        check(objective)
 
     to_pixels, steps = scene.top.to_pixels, []
 

@@ -36,9 +36,9 @@ _LAST = 10.0
 @dataclass(frozen=True)
 class MpcConfig:
     horizon: int = 4
-    proposals: int = 480
+    proposals: int = 320
     """Straight pushes that are tried first, from all around the objects."""
-    landings: int = 3
+    landings: int = 1
     """How many of their landings are refined, beside the plan that does not lift."""
     samples: int = 40
     elites: int = 5

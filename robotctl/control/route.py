@@ -1,14 +1,14 @@
 """Looking past the planner's horizon: which object to push next, and by which way around the others."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 
 from robotctl.arrays import Array, norm
 from robotctl.control.goals import Group, Objective
 from robotctl.perception.body import Body
+from robotctl.perception.grid import grid_over
 from robotctl.perception.scene import Scene
 from robotctl.perception.topview import PLANE_Z_M
 
@@ -20,7 +20,6 @@ LOOK_AHEAD_M = 0.05
 IN_THE_WAY_M, CLEARED_M = 0.012, 0.012
 """A bystander that reaches this far into an object's way is pushed aside first, to within this of a free place."""
 MAX_CHORES, CHORE_ACTIONS = 3, 10
-_NEIGHBOURS = ((0, 1), (1, 0), (1, 1), (1, -1), (1, 2), (2, 1), (1, -2), (2, -1))
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class Router:
 
 def _reach_m(body: Body) -> float:
     """About how far the body extends from its centre, whichever way it turns."""
-    return 1.25 * float(np.sqrt(np.trace(body.spread_m2)))
+    return 1.25 * math.sqrt(body.spread_m2[0, 0] + body.spread_m2[1, 1])
 
 
 def _is_in_the_way(scene: Scene, other: Group, group: Group) -> bool:
@@ -104,9 +103,8 @@ class _Chart:
 
     def __init__(self, scene: Scene, body: Body, protected: list[Body]) -> None:
         self._scene, self.body, self._protected = scene, body, protected
-        low, high = scene.calibration.workspace.bounds()
-        xs, ys = (np.arange(a, b + GRID_M / 2, GRID_M) for a, b in zip(low, high, strict=True))
-        self._nodes = np.stack(np.meshgrid(xs, ys), -1)
+        self._grid = grid_over(scene.calibration.workspace, 0.0, GRID_M)
+        self._reach_m = _reach_m(body)
 
     def waypoint(self, end: Array) -> Array:
         """The farthest point of the cheapest path that can be reached as cheaply in a straight line."""
@@ -125,23 +123,23 @@ class _Chart:
 
     def siding(self, way: Array, room_m: float) -> Array:
         """The place off another body's way that is cheapest to reach in a straight line."""
-        nodes, start = self._nodes.reshape(-1, 2), self.body.centre_plane
-        gap_m = norm(nodes[:, None] - way).min(1) - room_m - _reach_m(self.body)
+        nodes, start = self._grid.nodes, self.body.centre_plane
+        gap_m = norm(nodes[:, None] - way).min(1) - room_m - self._reach_m
         tolls = self._tolls(np.linspace(start, nodes, 6)[1:])
         return nodes[(norm(nodes - start) * tolls.mean(0) + 6 * np.maximum(-gap_m, 0)).argmin()]
 
     def lay_by(self, end: Array, others: list[Group]) -> Array:
         """A place to wait, near `end`, that is clear of the others and of their ways to their goals."""
-        nodes = self._nodes.reshape(-1, 2)
+        nodes = self._grid.nodes
         cost = norm(nodes - end) + norm(nodes - self.body.centre_plane) + 0.1 * self._tolls(nodes)
         for other in others:
             way = np.linspace(other.body.centre_plane, other.goal_centre_plane(), 12)
-            gap_m = norm(nodes[:, None] - way).min(1) - _reach_m(other.body) - _reach_m(self.body)
+            gap_m = norm(nodes[:, None] - way).min(1) - _reach_m(other.body) - self._reach_m
             cost += 5 * np.maximum(0.01 - gap_m, 0)
         return nodes[cost.argmin()]
 
     def _tolls(self, points: Array) -> Array:
-        scene, reach_m = self._scene, _reach_m(self.body)
+        scene, reach_m = self._scene, self._reach_m
         excess_m = RIM_TOLL * np.maximum(scene.calibration.workspace.overhang(points) + 0.7 * reach_m, 0)
         for other in scene.bodies:
             if other is not self.body:
@@ -151,16 +149,9 @@ class _Chart:
 
     def _shortest_path(self, start: Array, end: Array) -> tuple[Array, Array]:
         """The cost so far at each node of the path, and the nodes."""
-        tolls, nodes = self._tolls(self._nodes).ravel(), self._nodes.reshape(-1, 2)
-        rows, columns = self._nodes.shape[:2]
-        ids = np.pad(np.arange(len(nodes)).reshape(rows, columns), 2, constant_values=-1)
-        here = np.tile(np.arange(len(nodes)), len(_NEIGHBOURS))
-        there = np.concatenate([ids[2 + r : 2 + r + rows, 2 + c : 2 + c + columns].ravel() for r, c in _NEIGHBOURS])
-        here, there = here[there >= 0], there[there >= 0]
-        weights = norm(nodes[here] - nodes[there]) * (tolls[here] + tolls[there]) / 2
-        graph = csr_array((weights, (here.astype(np.int32), there.astype(np.int32))), shape=(len(nodes),) * 2)
+        nodes = self._grid.nodes
         first, last = (int(norm(nodes - point).argmin()) for point in (start, end))
-        costs, previous = dijkstra(graph, directed=False, indices=first, return_predecessors=True)
+        costs, previous = self._grid.spread(first, self._tolls(nodes))
         path = [last]
         while path[-1] != first:
             path.append(previous[path[-1]])

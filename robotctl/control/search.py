@@ -16,7 +16,7 @@ from robotctl.perception.scene import Scene
 from robotctl.robot.rig import Rig
 
 LANDING_COST_M = 0.0005
-LANDING_REACH_M = 0.03
+LANDING_REACH_M = 0.024
 """The tool lands no farther than this from the body, besides its radius."""
 EDGE_M = 0.0015
 """Plans stay this far inside the envelope, so that none is clamped."""
@@ -33,8 +33,8 @@ class Problem:
     reach: Tensor
     """(2, 2): the low and the high corner of where the tool may go, from where it is."""
     step_m: float
-    landings_m: Raster
-    """What it costs to land in the middle of each cell. Infinite where the tool may not."""
+    detours: Raster
+    """How many actions past one it takes to land in the middle of each cell. Infinite where the tool may not."""
     cell_m: float
     first_cell: Tensor
     """(2,), from the tool."""
@@ -65,7 +65,10 @@ class Problem:
         so_far = costs[:, 1:].cummin(1).values
         timeline = so_far.sum(1) + torch.where(lands, costs[:, 0], so_far[:, -1])
         total = (timeline / costs.shape[1] + so_far[:, -1]) / 2
-        total = total + torch.where(lands, self.landings_m.at(path[:, 0], "nearest"), 0)
+        # For a robot that cannot lift, a long way around spreads a plan's gain over more actions.
+        detours, horizon = torch.where(lands, self.detours.at(path[:, 0], "nearest"), 0), so_far.shape[1]
+        total = total + (costs[:, 0] - total).relu() * (1 - horizon / (detours + horizon)) + LANDING_COST_M * lands
+        total = total.masked_fill(detours.isinf(), torch.inf)
         return tuple(part.unflatten(0, plans.shape[:-2]) for part in (flat, total, points.mean_plane, points.sigma_m))
 
 
@@ -84,16 +87,16 @@ class Search:
         top, distance_m, self._device = scene.top, leg.group.body.distance, model.device
         radius_m = scene.calibration.tool.radius_m
         near = np.flatnonzero((radius_m < distance_m) & (distance_m < radius_m + LANDING_REACH_M))
-        landings_m = np.full(top.shape, np.inf, np.float32)
-        if len(near):
-            landings_m.flat[near[self.landing.allows(top.cells_plane.reshape(-1, 2)[near])]] = LANDING_COST_M
+        detours, cells = np.full(top.shape, np.inf, np.float32), top.cells_plane.reshape(-1, 2)
+        if len(near) and len(near := near[self.landing.allows(cells[near])]):
+            detours.flat[near] = self.landing.actions_to(cells[near]) - 1
         self.problem = Problem(
             forecast=model.forecast(scene, spots_of(scene, leg)),
             cost=Cost.of(scene, leg, setbacks.caution, self._device),
             tool=as_tensor(self.tool, self._device),
             reach=as_tensor(np.array(rig.workspace.bounds(rig.workspace.rim_reach_m - EDGE_M)) - self.tool, self._device),
             step_m=rig.limits.step_m,
-            landings_m=Raster.of(top, landings_m, self._device),
+            detours=Raster.of(top, detours, self._device),
             cell_m=top.cell_m,
             first_cell=as_tensor(top.origin_plane - self.tool, self._device),
         )
