@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import pytest
 import torch
-import torch
 from numpy.testing import assert_allclose
 from worlds import open_world, pixel_on, place, true_pixel
 

@@ -76,7 +76,8 @@ class Berth:
         edges = {
             index: np.resize(as_complex(body.edge_plane(EDGE_POINTS) - body.centre_plane), EDGE_POINTS)
             for index, body in enumerate(scene.bodies)
-            if body is leg.group.body or (body not in leg.protected and distances_m[body.mask > 0].min() < NEAR_PROTECTED_M)
+            if body is leg.group.body
+            or (body not in leg.protected and distances_m[body.mask > 0].min() < NEAR_PROTECTED_M)
         }
         return cls(
             Raster.of(scene.top, distances_m, device),
@@ -129,7 +130,9 @@ class Cost:
     def of(cls, scene: Scene, leg: Leg, caution: float, device: torch.device) -> Self:
         handles, moving = spots_of(scene, leg)[len(leg.group.marks) :], leg.group.body
         weights = [
-            PROTECTED_WEIGHT if handle.body in leg.protected else caution * BYSTANDER_WEIGHT * (handle.body is not moving)
+            PROTECTED_WEIGHT
+            if handle.body in leg.protected
+            else caution * BYSTANDER_WEIGHT * (handle.body is not moving)
             for handle in handles
         ]
         columns = as_complex(leg.goals_plane), [complex(*handle.point_plane) for handle in handles], weights

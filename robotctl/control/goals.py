@@ -99,7 +99,9 @@ class Group:
         """The points, and the turn and then the shift that line them up best with their goals."""
         points, goals = [complex(*mark.point_plane) for mark in self.marks], as_complex(self.goals_plane).tolist()
         middle, goal_middle = sum(points) / len(points), sum(goals) / len(goals)
-        pull = sum((goal - goal_middle) * (point - middle).conjugate() for point, goal in zip(points, goals, strict=True))
+        pull = sum(
+            (goal - goal_middle) * (point - middle).conjugate() for point, goal in zip(points, goals, strict=True)
+        )
         turn = pull / abs(pull) if pull else 1 + 0j
         return points, turn, goal_middle - turn * middle
 

@@ -71,7 +71,9 @@ def solve(problem: Problem, plans: Tensor, noise: Tensor, config: MpcConfig) -> 
     chosen = torch.cat(seeds)
     spread = torch.full_like(plans[chosen], 0.3 * problem.step_m)
     spread[:, 0] = 0.003 * lands[chosen, None]
-    return costs.isnan().float().mean(), *refine(problem.score, plans[chosen], spread, noise, config.method, config.elites)
+    return costs.isnan().float().mean(), *refine(
+        problem.score, plans[chosen], spread, noise, config.method, config.elites
+    )
 
 
 _solve_on_gpu = Replayed(solve)
@@ -132,7 +134,9 @@ class Mpc:
         """`Problem.score`'s answers for the best plan of each search, on the CPU."""
         config, shape = self._config, proposals.shape[1:]
         noise = torch.randn(
-            (config.iterations, 1 + config.landings, config.samples, *shape), generator=self._noise, device=proposals.device
+            (config.iterations, 1 + config.landings, config.samples, *shape),
+            generator=self._noise,
+            device=proposals.device,
         )
         is_recordable = proposals.is_cuda and isinstance(problem.forecast, RigidForecast)
         nan_share, *found = (_solve_on_gpu if is_recordable else solve)(problem, proposals, noise, config)

@@ -94,7 +94,9 @@ class Search:
             forecast=model.forecast(scene, spots_of(scene, leg)),
             cost=Cost.of(scene, leg, setbacks.caution, self._device),
             tool=as_tensor(self.tool, self._device),
-            reach=as_tensor(np.array(rig.workspace.bounds(rig.workspace.rim_reach_m - EDGE_M)) - self.tool, self._device),
+            reach=as_tensor(
+                np.array(rig.workspace.bounds(rig.workspace.rim_reach_m - EDGE_M)) - self.tool, self._device
+            ),
             step_m=rig.limits.step_m,
             detours=Raster.of(top, detours, self._device),
             cell_m=top.cell_m,

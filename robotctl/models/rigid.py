@@ -115,12 +115,14 @@ class Riders:
     def points(self, centres: Tensor, turns: Tensor, shift_sigma_m: Tensor, turn_sigma_rad: Tensor) -> Points:
         """Given bodies (..., B)."""
 
-        # With the points outermost in memory, each is a block to copy, and what is computed from them runs in long rows.
+        # With the points outermost in memory, each is one block to copy, and later sums run in long rows.
         def of_owners(values: Tensor) -> Tensor:
             return values.movedim(-1, 0).contiguous().index_select(0, self.owners).movedim(0, -1)
 
         mean = of_owners(centres) + of_owners(turns) * self.arms + self.rises
-        variance = of_owners(shift_sigma_m).square() + of_owners(turn_sigma_rad).square() * (self.arms.abs().square() / 2)
+        variance = of_owners(shift_sigma_m).square() + of_owners(turn_sigma_rad).square() * (
+            self.arms.abs().square() / 2
+        )
         return Points(torch.view_as_real(mean), (variance + 1e-12).sqrt())
 
 
@@ -152,7 +154,9 @@ class RigidForecast:
         return self.riders.points(*(torch.stack(values).transpose(0, 1) for values in zip(*steps, strict=True)))
 
 
-def _act(dynamics: Dynamics, outlines: Outlines, belief: Belief, lowered: Tensor, actions: Tensor) -> tuple[Belief, Tensor]:
+def _act(
+    dynamics: Dynamics, outlines: Outlines, belief: Belief, lowered: Tensor, actions: Tensor
+) -> tuple[Belief, Tensor]:
     moves, lifted = torch.complex(actions[:, 0], actions[:, 1]), actions[:, 2] > 0.5
     return dynamics.advance(outlines, belief, moves, lowered & ~lifted), lowered | lifted
 

@@ -10,7 +10,7 @@ from robotctl.arrays import Array, as_complex, as_xy, norm
 from robotctl.control.mpc import Mpc, MpcConfig
 from robotctl.control.route import Leg
 from robotctl.control.search import Search
-from robotctl.models.predictor import Points, Predictor
+from robotctl.models.predictor import Forecast, Points, Predictor
 from robotctl.perception.body import Body
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.mark import Mark, Spot
@@ -123,7 +123,7 @@ class _Physics:
     def __init__(self, world: World, twin: World) -> None:
         self._world, self._twin = world, twin
 
-    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Callable[[Array], Points]:
+    def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Forecast:
         assert isinstance(scene, _TrueScene)
         twin, fixed = self._twin, []
         for spot in spots:
@@ -145,8 +145,8 @@ class _Physics:
                 steps.append(where())
             return steps
 
-        def predict(actions: Array) -> Points:
-            points_table = np.array([play(plan) for plan in actions])
+        def predict(actions: torch.Tensor | Array) -> Points:
+            points_table = np.array([play(plan) for plan in np.asarray(actions, float)])
             mean_plane = as_xy(scene.top.appear(as_complex(points_table), points_table[..., 2]))
             return Points(torch.tensor(mean_plane, dtype=torch.float32), torch.zeros(mean_plane.shape[:-1]))
 
