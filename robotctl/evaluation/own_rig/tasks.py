@@ -28,18 +28,21 @@ class _Carry:
         return centre + self.shift + rotate(points_plane - centre, self.turn_rad)
 
 
-def draw_task(scene: Scene, suite: str, seed: int) -> Goal:
-    """Pick objects, points on them, and free places for them. Raises `GoalError` if the scene allows no task."""
+def draw_task(scene: Scene, suite: str, seed: int, fewest: int | None = None) -> Goal:
+    """Pick objects, points on them, and free places for them. Raises `GoalError` if the scene allows no task.
+
+    `fewest` is how many objects must be there, if not as many as in the benchmark.
+    """
     rng, workspace = np.random.default_rng(seed), scene.calibration.workspace
     bodies = [body for body in scene.bodies if workspace.overhang(body.centre_plane) < 0]
-    if len(bodies) < OBJECT_COUNTS[suite]:
+    if len(bodies) < (fewest := fewest or OBJECT_COUNTS[suite]):
         raise GoalError(
-            f"The camera sees {len(bodies)} objects in the workspace, and {suite} takes {OBJECT_COUNTS[suite]}; "
+            f"The camera sees {len(bodies)} objects in the workspace, and {suite} takes {fewest}; "
             "add some, or set touching ones apart."
         )
     inner = {body: scene.top.cells_plane[(body.distance < -INSIDE_M) & (scene.view.visible > 0)] for body in bodies}
     for _ in range(TRIES):
-        first, second = (bodies[index] for index in rng.permutation(len(bodies))[:2])
+        first, second = (bodies[index] for index in np.resize(rng.permutation(len(bodies)), 2))
         carries = _propose(suite, first, second, distance_m(workspace), rng)
         if not (carries and len(inner[first]) and len(inner[second]) and _has_room(scene, carries)):
             continue

@@ -1,0 +1,46 @@
+"""Fitting a policy to labels."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robotctl.learning.labels import Labels
+from robotctl.models.policy import PolicyNetwork
+
+BATCH = 32
+BEST, OTHERS = 12, 28
+"""Of each state's pushes, a step sees the expert's favourites and a sample of the rest."""
+EPOCHS, MIN_STEPS = 16, 300
+LEARNING_RATE, WEIGHT_DECAY = 6e-3, 0.05
+
+
+def fit(network: PolicyNetwork, labels: Labels, rng: np.random.Generator) -> None:
+    """Minimise the cross-entropy from the expert's choice of push to the policy's."""
+    device, steps = network.head.weight.device, max(EPOCHS * len(labels) // BATCH, MIN_STEPS)
+    optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
+    ranked = labels.regrets.amin(-1).argsort(stable=True)
+    for step in range(steps):
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 20, 1 - step / steps)
+        states = torch.from_numpy(rng.integers(len(labels), size=(BATCH, 1)))
+        ranks = np.r_[:BEST, BEST + rng.permutation(ranked.shape[1] - BEST)[:OTHERS]]
+        at = states, ranked[states, ranks]
+        features, regrets = (values[at].to(device).float() for values in (labels.features, labels.regrets))
+        optimiser.zero_grad()
+        loss = -(regrets.flatten(1).neg().softmax(1) * _logits(network, features, regrets).log_softmax(1)).sum(1)
+        loss.mean().backward()
+        optimiser.step()
+
+
+@torch.inference_mode()
+def regret(network: PolicyNetwork, labels: Labels) -> float:
+    """The mean regret of the pushes that the policy would pick."""
+    picked = []
+    for features, regrets in zip(labels.features.split(256), labels.regrets.split(256), strict=True):
+        features, regrets = (values.to(network.head.weight.device).float() for values in (features, regrets))
+        picked.append(regrets.flatten(1).gather(1, _logits(network, features, regrets).argmax(1, keepdim=True)))
+    return float(torch.cat(picked).mean())
+
+
+def _logits(network: PolicyNetwork, features: Tensor, regrets: Tensor) -> Tensor:
+    """(N, pushes × depths), less those that the expert could not pick, which the controller rules out too."""
+    return network(features).masked_fill(regrets.isinf(), -1e4).flatten(1)
