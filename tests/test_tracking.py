@@ -23,7 +23,7 @@ def follow(scene, world, body):
     return mark, lambda: np.linalg.norm(scene.top.to_pixels(mark.point_plane) - true_pixel(world, body, point_body))
 
 
-@pytest.mark.parametrize(("rough", "median_px", "worst_px"), [(False, 1, 4), (True, 1.5, 6)])
+@pytest.mark.parametrize(("rough", "median_px", "worst_px"), [(False, 1.4, 3), (True, 1.5, 6)])
 def test_points_stay_on_objects_through_random_play(sim_rig, rough, median_px, worst_px):
     rig = sim_rig(objects="flat-dev", rough=rough)
     calibration, (robot, world) = robotctl.calibrate(rig), open_world(rig)

@@ -13,7 +13,7 @@ from robotctl.perception.mark import Mark
 from robotctl.perception.registration import Fit
 from robotctl.perception.relief import Relief
 from robotctl.perception.template import Template
-from robotctl.perception.topview import TopView, View
+from robotctl.perception.topview import TopView, View, box_around
 
 HEIGHT_SIGMA_M = 0.006
 MIN_MATCH = 0.5
@@ -73,6 +73,8 @@ class Body:
     def reshape(self, mask: Array, drawn: Array, view: View) -> None:
         """Take on the outline in view, given the one that the template led us to expect."""
         self._set_mask(mask, view)
+        box = box_around(mask | drawn, 1)
+        mask, drawn = mask[box], drawn[box]
         disagreeing = cv2.countNonZero((mask & ~grow(drawn, 1)) | (drawn & ~grow(mask, 1)))
         mismatch = disagreeing / cv2.countNonZero(mask)
         self.mismatch, self.upset = mismatch, max(mismatch - self.mismatch, 0.0)
@@ -127,13 +129,16 @@ class Body:
 
     def _set_mask(self, mask: Array, view: View) -> None:
         """`mask` is all of the object, hidden parts included."""
-        moments = cv2.moments(mask, binaryImage=True)
+        rows, columns = box = box_around(mask, 0)
+        moments = cv2.moments(mask[box], binaryImage=True)
         area = moments["m00"]
         self.mask = mask
-        self.centre_plane = self._top.to_plane(np.array([moments["m10"], moments["m01"]]) / area)
+        self.centre_plane = self._top.to_plane(
+            np.array([moments["m10"], moments["m01"]]) / area + (columns.start, rows.start)
+        )
         spread = [[moments["mu20"], moments["mu11"]], [moments["mu11"], moments["mu02"]]]
         self.spread_m2 = np.array(spread) / area * self._top.cell_m**2
-        self.hidden_share = cv2.countNonZero(mask & view.hidden) / area
+        self.hidden_share = cv2.countNonZero(mask[box] & view.hidden[box]) / area
         self._distance: Array | None = None
 
     @property

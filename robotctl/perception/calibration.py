@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
-from robotctl.arrays import Array
+from robotctl.arrays import Array, polar
 from robotctl.errors import CalibrationError, explain
 from robotctl.files import publish
 from robotctl.perception.background import Background
@@ -21,6 +21,7 @@ from robotctl.robot.messages import Observation, Travel
 from robotctl.robot.rig import Rig, Settings, Tool, Workspace, is_lowered
 
 MAX_CALIBRATION_BYTES = 64 * 2**20
+_RING = polar(1.0, np.arange(12) * np.pi / 6)
 
 
 class Calibration(Settings):
@@ -87,17 +88,8 @@ class Calibration(Settings):
         return Travel(*self.park_table, lower=False)
 
     def hidden(self, tip_table: Array) -> Array:
-        """255 at each pixel that the arm may hide when its tip is here."""
-        mask = tool_mask(self.camera, self.tool, tip_table)
-        height, width = mask.shape
-        nearest = np.argsort((((self._tips - tip_table) * (1, 1, 2)) ** 2).sum(1))[:4]
-        wrists_px = self.camera.project(np.vstack([tip_table, self._tips[nearest]]) + (0, 0, self.tool.length_m))
-        for shot, (du, dv) in zip(nearest, wrists_px[0] - wrists_px[1:], strict=True):
-            shift = np.array([[1, 0, du], [0, 1, dv]])
-            mask |= cv2.warpAffine(
-                self._arms[shot], shift, (width, height), flags=cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE
-            )
-        return mask
+        """255 at each pixel that the arm may hide when its tip is here. Read-only."""
+        return _hidden(self, *tip_table.tolist())
 
     def check_rig(self, rig: Rig) -> None:
         if (rig.workspace, rig.tool) != (self.workspace, self.tool):
@@ -132,13 +124,32 @@ class Calibration(Settings):
             raise CalibrationError(f"Cannot read calibration {path}: {explain(error)}; {remedy}.") from None
 
 
+@lru_cache(maxsize=1)  # The check of the view and the tracker ask in turn.
+def _hidden(calibration: Calibration, *tip: float) -> Array:
+    tip_table, tips, camera, tool = np.array(tip), calibration._tips, calibration.camera, calibration.tool
+    mask = tool_mask(camera, tool, tip_table)
+    nearest = np.argsort((tips - tip_table) ** 2 @ (1.0, 1.0, 4.0))[:4]
+    wrists_px = camera.project(np.concatenate([tip_table[None], tips[nearest]]) + (0, 0, tool.length_m))
+    for shot, (du, dv) in zip(nearest.tolist(), (wrists_px[0] - wrists_px[1:]).tolist(), strict=True):
+        mask |= _shifted(calibration._arms[shot], round(du), round(dv))
+    mask.flags.writeable = False
+    return mask
+
+
+def _shifted(image: Array, du: int, dv: int) -> Array:
+    """What comes in from beyond an edge repeats that edge."""
+    height, width = image.shape
+    top, bottom = (min(max(shift, 0), height - 1) for shift in (dv, -dv))
+    left, right = (min(max(shift, 0), width - 1) for shift in (du, -du))
+    kept = image[bottom : height - top, right : width - left]
+    return cv2.copyMakeBorder(kept, top, bottom, left, right, cv2.BORDER_REPLICATE)
+
+
 def tool_mask(camera: Camera, tool: Tool, tip_table: Array, margin_px: float = 1.2) -> Array:
     """255 where an upright tool appears."""
-    angles = np.arange(12) * np.pi / 6
-    ring = np.stack([np.cos(angles), np.sin(angles)], -1)
-    heights_m = (0.5 * tool.radius_m, tool.length_m)
-    rims = np.array([[(*xy, z) for xy in ring * tool.radius_m] for z in heights_m])
-    outline_px = (camera.project(tip_table + rims) + margin_px * ring[:, None, None]).reshape(-1, 2)
+    rims = np.empty((2, len(_RING), 3))
+    rims[..., :2], rims[0, :, 2], rims[1, :, 2] = _RING * tool.radius_m, 0.5 * tool.radius_m, tool.length_m
+    outline_px = (camera.project(tip_table + rims).reshape(-1, 1, 2) + margin_px * _RING).reshape(-1, 2)
     mask = np.zeros((camera.height_px, camera.width_px), np.uint8)
     hull = cv2.convexHull(np.round(outline_px.clip(-1e4, 1e4) * 16).astype(np.int32))
     return cv2.fillConvexPoly(mask, hull, (255,), shift=4)

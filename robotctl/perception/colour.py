@@ -1,5 +1,7 @@
 """Colour with most of the shading taken out, since an object's shading changes as it turns."""
 
+import functools
+
 import cv2
 import numpy as np
 
@@ -8,13 +10,14 @@ from robotctl.arrays import Array
 SHADING_KEPT = 0.6
 """Brightness is raised to this power."""
 SAME_COLOUR = 22.0
-_MEAN = np.full((3, 3), 1 / 3 / 128, np.float32)
+_MEAN = np.full(3, 1 / 3 / 128, np.float32)
 
 
 def flatten_shading(rgb: Array) -> Array:
     """A slightly blurred float image, on the scale of 0 to 255."""
     soft = cv2.GaussianBlur(rgb, (3, 3), 0).astype(np.float32)
-    return soft * cv2.exp((SHADING_KEPT - 1) * cv2.log(cv2.transform(soft, _MEAN) + 0.15))
+    gain = cv2.exp((SHADING_KEPT - 1) * cv2.log((soft.reshape(-1, 3) @ _MEAN).reshape(rgb.shape[:2]) + 0.15))
+    return soft * cv2.cvtColor(gain, cv2.COLOR_GRAY2RGB)
 
 
 def resembles(colours: Array, palette: Array) -> Array:
@@ -25,4 +28,9 @@ def resembles(colours: Array, palette: Array) -> Array:
 
 def thin_out(items: Array, count: int) -> Array:
     """Exactly `count` evenly spaced items."""
-    return items[np.linspace(0, len(items) - 1, count).astype(int)]
+    return items[_spaced(len(items), count)]
+
+
+@functools.lru_cache(maxsize=1024)
+def _spaced(length: int, count: int) -> Array:
+    return np.linspace(0, length - 1, count).astype(int)

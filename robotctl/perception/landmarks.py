@@ -9,6 +9,7 @@ WIDTH_PX = 256
 """Images are compared at this width, at which a shift of two pixels counts."""
 PATCH_PX, SEARCH_PX = 5, 5
 MIN_LANDMARKS = 8
+MARGIN, MAJORITY = 0.03, 0.6
 
 
 class Landmarks:
@@ -18,18 +19,32 @@ class Landmarks:
         inner[border:-border, border:-border] = 255
         corners = cv2.goodFeaturesToTrack(cv2.GaussianBlur(self._image, (0, 0), 1), 40, 0.005, 16, mask=inner)
         self._corners = np.reshape([] if corners is None else corners, (-1, 2)).astype(int)
+        rows, columns = np.mgrid[-PATCH_PX : PATCH_PX + 1, -PATCH_PX : PATCH_PX + 1].reshape(2, -1)
+        self._patches = (self._corners[:, 1:] + rows) * self._image.shape[1] + self._corners[:, :1] + columns
+        """The flat indices of the pixels around each corner."""
+        self._looks = _normalised(self._image.take(self._patches))
 
     def have_moved(self, frame: Array, hidden: Array) -> bool:
         """Objects may cover most corners. Those that can be found vote on whether they are in place."""
-        image, hidden = _shrink(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)), _shrink(hidden)
-        in_place = []
-        corners = [(u, v) for u, v in self._corners if not _around(hidden, u, v, PATCH_PX).any()]
-        for u, v in corners:
+        image = _shrink(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY))
+        in_view = ~_shrink(hidden).take(self._patches).any(1)
+        likenesses = (_normalised(image.take(self._patches)) * self._looks).sum(1)[in_view]
+        # Nothing can beat a match this good by the margin, so it needs no search.
+        in_place = [True] * int((likenesses > 1 - MARGIN).sum())
+        for u, v in self._corners[in_view][np.argsort(-likenesses)][len(in_place) :]:
+            if sum(in_place) >= MAJORITY * len(likenesses):
+                break
             window, patch = _around(image, u, v, PATCH_PX + SEARCH_PX), _around(self._image, u, v, PATCH_PX)
             likeness = cv2.matchTemplate(window, patch, cv2.TM_CCOEFF_NORMED)
-            if likeness.max() > 0.8:
-                in_place.append(_around(likeness, SEARCH_PX, SEARCH_PX, 1).max() > likeness.max() - 0.03)
-        return len(corners) >= MIN_LANDMARKS and sum(in_place) < max(0.15 * len(corners), 0.6 * len(in_place))
+            if (best := likeness.max()) > 0.8:
+                in_place.append(_around(likeness, SEARCH_PX, SEARCH_PX, 1).max() > best - MARGIN)
+        needed = max(0.15 * len(likenesses), MAJORITY * len(in_place))
+        return len(likenesses) >= MIN_LANDMARKS and sum(in_place) < needed
+
+
+def _normalised(patches: Array) -> Array:
+    centred = patches - patches.mean(1, keepdims=True)
+    return centred / (np.linalg.norm(centred, axis=1, keepdims=True) + 1e-9)
 
 
 def _shrink(image: Array) -> Array:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from robotctl.arrays import Array, as_xy
-from robotctl.perception.relief import HEIGHTS_M, Relief
+from robotctl.perception.relief import HEIGHTS_M, KnownCosts, Relief
 
 if TYPE_CHECKING:
     from robotctl.perception.body import Body
@@ -36,6 +36,7 @@ class Mark:
         self.partners: list[tuple[Mark, Array]] = []
         """Other marks, each with the likelihood of every pair of heights, this mark's first."""
         self._strays, self._views = np.zeros(len(HEIGHTS_M)), 0
+        self._known_costs: KnownCosts = {}
         self.review()
         self.settle()
 
@@ -51,7 +52,7 @@ class Mark:
     def review(self) -> None:
         """Take in the relief's latest view."""
         self._strays, self._views = self._strays + self._relief.strays(self.ray), self._views + 1
-        costs = self._relief.surface_costs(self.ray, self._turn_rad)
+        costs = self._relief.surface_costs(self.ray, self._turn_rad, self._known_costs)
         costs += OUTLINES_WORTH * self._strays / max(self._views, 10)
         self._likelihood = np.exp((costs.min() - costs) / 2)
 

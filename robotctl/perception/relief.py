@@ -1,6 +1,8 @@
 """An object's solid shape and its exact motion, worked out from how it looks as it turns."""
 
+import cmath
 import math
+import statistics
 from collections import deque
 
 import numpy as np
@@ -21,6 +23,8 @@ HEIGHTS_M = np.arange(-0.03, 0.1, 0.002)
 """Those that a point may have. The common level is uncertain, so they start below the table."""
 HEIGHT_SIGMA_M = 0.006
 _NEAR_TURNS_RAD, _FAR_TURNS_RAD = np.linspace(-0.6, 0.6, 13), np.r_[0.7:2.2:0.12, -2.2:-0.7:0.12]
+
+KnownCosts = dict[tuple[Keyframe, int, bool], Array]
 
 
 class Relief:
@@ -45,7 +49,7 @@ class Relief:
         A motion is the shift of the earlier outline's centre, taken at the height of the plane, and the turn.
         """
         before, sketch = self.placing, Sketch(self._top, view, mask, self._sketch.axis)
-        likely_rad = float(np.mean([guess[2] for guess in guesses]))
+        likely_rad = statistics.fmean(guess[2] for guess in guesses)
 
         def distance(key: Keyframe) -> float:
             turned_rad = math.remainder(key.placing.turn_rad - before.turn_rad - likely_rad, math.tau)
@@ -53,16 +57,16 @@ class Relief:
 
         key = min(self._keyframes, key=distance)
         so_far, centre = before.after(key.placing.inverse()), np.array(self._sketch.centre)
-        middle = complex(self._top.locate(centre, float(np.median(key.surface_m[key.sketch.mask > 0]))))
+        middle = complex(self._top.locate(centre, key.height_quantile_m(0.5)))
 
         def starts(shifts: list[complex], turns_rad: Array) -> list[Placing]:
-            spins = [(turn, middle * (1 - np.exp(1j * turn))) for turn in likely_rad + turns_rad]
+            spins = [(turn, middle * (1 - cmath.exp(1j * turn))) for turn in (likely_rad + turns_rad).tolist()]
             return [Placing(turn, shift + offset).after(so_far) for shift in shifts for turn, offset in spins]
 
         drift = sketch.centre - self._sketch.centre
         near = starts([drift, *(complex(as_complex(guess)) for guess in guesses)], _NEAR_TURNS_RAD)
         found = key.align(sketch, near, so_far.turn_rad + turn_rad, turn_sigma_rad)
-        usual = float(np.median(self._misfits))
+        usual = statistics.median(self._misfits)
         if found.misfit > usual + POOR_MISFIT and sketch.hidden_share < 0.4 and turn_sigma_rad > 0.1:
             other = key.align(sketch, starts([drift], _FAR_TURNS_RAD), so_far.turn_rad, 2.0)
             found = other if other.cost < 0.72 * found.cost else found
@@ -77,7 +81,7 @@ class Relief:
     def leap(self, view: View, mask: Array, turn_rad: float, start_plane: Array, end_plane: Array) -> None:
         """Take on trust how far the object has turned in all, and where a point of its top was at first and is now."""
         key = self._keyframes[0]
-        top_m = float(np.percentile(key.surface_m[key.sketch.mask > 0], 70))
+        top_m = key.height_quantile_m(0.7)
         start, end = (complex(self._top.locate(as_complex(point), top_m)) for point in (start_plane, end_plane))
         self.placing = Placing(turn_rad, end - start * np.exp(1j * turn_rad))
         self._sketch, self.surprise = Sketch(self._top, view, mask, self._sketch.axis), 0.0
@@ -114,18 +118,26 @@ class Relief:
         cells = sketch.sample(distance_to((sketch.own > 0) | ~sketch.clear), self.appear(ray, HEIGHTS_M)[None])[0]
         return np.log1p(cells * cells)
 
-    def surface_costs(self, ray: Array, turn_rad: float) -> Array:
-        """For each point of a ray that was seen at this turn, how badly it fits the keyframes' surfaces."""
-        costs = np.zeros(len(ray))
+    def surface_costs(self, ray: Array, turn_rad: float, known: KnownCosts) -> Array:
+        """For each point of a ray that was seen at this turn, how badly it fits the keyframes' surfaces.
+
+        `known` keeps the ray's costs between calls, since few keyframes change.
+        """
         own = min(self._keyframes, key=lambda key: abs(key.placing.turn_rad - turn_rad))
+        earlier = known.copy()
+        known.clear()
         for key in self._keyframes:
-            places = self.appear(ray, HEIGHTS_M, key.placing)[None]
-            above_m = HEIGHTS_M - key.sketch.sample(key.surface_m, places)[0]
-            misfit = np.log1p((above_m / HEIGHT_SIGMA_M) ** 2)
-            if key is not own:
-                # Below the surface, the point may only have gone behind another part.
-                misfit = np.where(above_m > 0, misfit, np.minimum(misfit, 1))
-                misfit[key.sketch.sample(key.sketch.mask, places)[0] < 128] = 2.5
-                misfit *= 2 * np.exp(-(((key.placing.turn_rad - turn_rad) / 1.2) ** 2))
-            costs += misfit
-        return costs
+            state = key, key.lessons, key is own
+            known[state] = earlier[state] if state in earlier else self._surface_cost(ray, turn_rad, key, key is own)
+        return np.sum(list(known.values()), axis=0)
+
+    def _surface_cost(self, ray: Array, turn_rad: float, key: Keyframe, is_own: bool) -> Array:
+        places = self.appear(ray, HEIGHTS_M, key.placing)[None]
+        above_m = HEIGHTS_M - key.sketch.sample(key.surface_m, places)[0]
+        misfit = np.log1p((above_m / HEIGHT_SIGMA_M) ** 2)
+        if is_own:
+            return misfit
+        # Below the surface, the point may only have gone behind another part.
+        misfit = np.where(above_m > 0, misfit, np.minimum(misfit, 1))
+        misfit[key.sketch.sample(key.sketch.mask, places)[0] < 128] = 2.5
+        return misfit * 2 * math.exp(-(((key.placing.turn_rad - turn_rad) / 1.2) ** 2))

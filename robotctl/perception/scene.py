@@ -12,13 +12,14 @@ from robotctl.arrays import Array, as_complex, norm
 from robotctl.perception.body import Body
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.colour import resembles, thin_out
+from robotctl.perception.detour import is_parked, landing_map
 from robotctl.perception.images import differs, distance_to, grow, pieces
 from robotctl.perception.landing import LandingMap
 from robotctl.perception.mark import Mark
 from robotctl.perception.registration import Registration
 from robotctl.perception.relief import Relief
 from robotctl.perception.segmentation import MIN_CELLS, find_objects
-from robotctl.perception.topview import top_view
+from robotctl.perception.topview import box_around, top_view
 from robotctl.robot.messages import Observation
 from robotctl.robot.rig import is_lowered
 
@@ -26,9 +27,12 @@ MAX_BODIES = 32
 RENEW_MISFIT_M = 0.003
 SOLID_MISMATCH = 0.03
 CLAIMS, CLAIM_REACH_M = 64, 0.03
+SHARE_CELLS = 20
+"""How far from where a body is expected it may take in cells."""
 CLICK_SLACK_M = 0.003
 # Motions to try: shares of the tool's move along it and across it, and turns.
 _TRIES = np.array(list(itertools.product((0, 0.33, 0.66, 1), (-0.25, 0, 0.25), np.linspace(-0.5, 0.5, 7))))
+_ALONG = np.linspace(0, 1, 4)[:, None]
 
 
 class Scene:
@@ -55,13 +59,18 @@ class Scene:
 
     @property
     def arm_is_parked(self) -> bool:
-        return not self.tool_is_lowered and bool(norm(self.tip_table[:2] - self.calibration.park_table) < 0.003)
+        return is_parked(self.top, self.view, self.tip_table)
 
     @property
     def arm_is_in_the_way(self) -> bool:
         """Whether lifting away would show more of the workspace."""
         over_flat = self.calibration.workspace.overhang(self.top.cells_plane[self.view.hidden > 0]) < 0.01
         return not self.arm_is_parked and bool(over_flat.any())
+
+    @property
+    def things(self) -> Array:
+        """Top-view cells where an object is seen or remembered."""
+        return self.view.visible | self._union(body.mask for body in self.bodies)
 
     def object_pixels(self) -> list[tuple[int, int]]:
         """For each body, the pixel (u, v) that is deepest inside it."""
@@ -78,10 +87,7 @@ class Scene:
         return body.mark(self.view, point_plane)
 
     def landing_map(self, avoid_table: Iterable[Array] = ()) -> LandingMap:
-        occupied = self.view.visible | self.unseen | self._union(body.mask for body in self.bodies)
-        for point in avoid_table:
-            occupied[norm(self.top.cells_plane - point) < self.top.cell_m] = 255
-        return LandingMap(self.top, occupied)
+        return landing_map(self.top, self.things, self.unseen, self.tip_table, avoid_table)
 
     def update(self, observation: Observation, expected: Mapping[Body, Array] | None = None) -> None:
         """Take in the next frame. `expected` holds a model's guess at each body's `motion`."""
@@ -92,16 +98,15 @@ class Scene:
         changed = differs(view.rgb, before.rgb, 1.5 * self.calibration.threshold) & ~(view.hidden | before.hidden)
         uncovered = before.hidden & ~view.hidden
         slid = norm(self.tip_table[:2] - start[:2]) < 0.03 and was_lowered and self.tool_is_lowered
-        path = np.linspace(start[:2], self.tip_table[:2], 4) if slid else self.tip_table[None, :2]
+        path = start[:2] + _ALONG * (self.tip_table - start)[:2] if slid else self.tip_table[None, :2]
 
-        registration, stirred = None, []
+        registration, stirred = Registration(self.top, view), []
         for body in self.bodies:
             body.fit, body.motion, body.upset = None, np.zeros(3), 0.0
             unsure = body.lost or body.hidden_share > 0.3 or body.template.hidden_share > 0
             moved = cv2.countNonZero(changed & body.mask) > 3
             moved = moved or (body.hidden_share > 0.3 and self.top.sample(body.distance, path).min() < 0.012)
             if moved or (unsure and cv2.countNonZero(uncovered & grow(body.mask, 2))) or body.lost:
-                registration = registration or Registration(self.top, view)
                 self._follow(body, registration, path[-1] - path[0], (expected or {}).get(body))
                 stirred.append(body)
             else:
@@ -121,52 +126,64 @@ class Scene:
 
     def _claims(self, body: Body) -> Array:
         """Points in view near where the body was, of its colours, and not where another body was."""
+        box = box_around(body.mask, round(CLAIM_REACH_M / self.top.cell_m) + 4)
         others = self._union(other.mask for other in self.bodies if other is not body and not other.lost)
-        near = cv2.erode(self.view.visible, None) & ~grow(others, 3) & (body.distance < CLAIM_REACH_M).view(np.uint8)
+        near = cv2.erode(self.view.visible[box], None) & ~grow(others[box], 3)
+        near &= (body.distance[box] < CLAIM_REACH_M).view(np.uint8)
         if (cells := cv2.findNonZero(near)) is None:
             return np.empty(0, complex)
-        columns, rows = thin_out(cells.reshape(-1, 2), CLAIMS).T
+        columns, rows = (thin_out(cells.reshape(-1, 2), CLAIMS) + (box[1].start, box[0].start)).T
         own = resembles(self.view.colour[rows, columns], body.template.palette)
         return as_complex(self.top.cells_plane[rows, columns][own])
 
     def _union(self, masks: Iterable[Array]) -> Array:
         return functools.reduce(np.bitwise_or, masks, np.zeros(self.top.shape, np.uint8))
 
-    def _share_out(self, stirred: list[Body], registration: Registration | None) -> None:
+    def _share_out(self, stirred: list[Body], registration: Registration) -> None:
         """Give each visible cell to the body that explains it, and make new bodies of the rest."""
         view = self.view
         drawn = {body: body.template.draw(body.pose) for body in stirred}
         for body in stirred:
             # A lost object that was seen somewhere else has since been taken for a new one.
             known = (drawn.get(b, b.mask) for b in self.bodies if not b.lost and b not in self._newcomers)
-            if (
-                body.lost
-                and registration
-                and self._search(body, registration, view.visible & ~grow(self._union(known), 2))
-            ):
+            if body.lost and self._search(body, registration, view.visible & ~grow(self._union(known), 2)):
                 drawn[body] = body.template.draw(body.pose)
                 for double in [b for b in self._newcomers if b is not body and _mostly_in(b.mask, drawn[body])]:
                     self._forget(double)
         drawn = {body: mask for body, mask in drawn.items() if body in self.bodies}
         still = self._union(body.mask for body in self.bodies if body not in drawn)
-        gaps = {body: distance_to(mask) for body, mask in drawn.items()}
-        nearest = np.minimum.reduce([distance_to(still), *gaps.values()]) if gaps else None
-        for body, gap in gaps.items():
-            own = view.visible * ((gap <= nearest) & (gap < 20))
-            # Past the outline, as after a tumble, only the body's own colours are taken in.
-            beyond = (own > 0) & (gap > 2)
-            own[beyond] = 255 * resembles(view.colour[beyond], body.template.palette)
-            own |= drawn[body] & (view.hidden | view.visible)
-            parts = [part for part in pieces(own, MIN_CELLS // 2) if cv2.countNonZero(part & drawn[body])]
-            if parts:
-                body.reshape(parts[0], drawn[body], view)
+        for body, mask in drawn.items():
+            rivals = self._union([still, *(theirs for other, theirs in drawn.items() if other is not body)])
+            if (own := self._own_cells(body, mask, rivals)) is not None:
+                body.reshape(own, mask, view)
                 self._renew_if_stale(body)
             elif body.marks:
                 body.lost = True
             else:
                 self._forget(body)
-        self._absorb_fragments(list(gaps))
+        self._absorb_fragments(list(drawn))
         self._newcomers += self._add_bodies(view.visible & ~grow(self._union(body.mask for body in self.bodies), 2))
+
+    def _own_cells(self, body: Body, drawn: Array, rivals: Array) -> Array | None:
+        """The piece of the view that is nearer to where a body is expected than to any rival, if there is one."""
+        box = box_around(drawn, 2 * SHARE_CELLS)
+        visible, expected = self.view.visible[box], drawn[box]
+        own = expected & (self.view.hidden[box] | visible)
+        if (rest := visible & ~expected & ~rivals[box]).any():
+            gap = distance_to(expected)
+            rest *= gap < SHARE_CELLS
+            if rivals[box].any():
+                rest *= gap <= distance_to(rivals[box])
+            # Past the outline, as after a tumble, only the body's own colours are taken in.
+            if (beyond := (rest > 0) & (gap > 2)).any():
+                rest[beyond] = 255 * resembles(self.view.colour[box][beyond], body.template.palette)
+            own |= rest
+        for part in pieces(own, MIN_CELLS // 2):
+            if cv2.countNonZero(part & expected):
+                whole = np.zeros_like(drawn)
+                whole[box] = part
+                return whole
+        return None
 
     def _absorb_fragments(self, stirred: list[Body]) -> None:
         """A part that came into view by itself, and now adjoins a body of its colours, is a part of that body."""

@@ -9,6 +9,7 @@ from robotctl.arrays import Array
 from robotctl.perception.colour import resembles, thin_out
 from robotctl.perception.images import distance_to, grow, pieces
 from robotctl.perception.patches import plain_objects
+from robotctl.perception.topview import box_around
 
 MIN_CELLS = 40
 """Smaller patches (1.6 cm² at 2 mm a cell) are noise."""
@@ -22,8 +23,7 @@ def find_objects(mask: Array, colour: Array) -> list[Array]:
     """One mask for each object. Plain objects are told apart by colour, and others where their outline narrows."""
     found = []
     for piece in pieces(mask, MIN_CELLS):
-        left, low, width, height = cv2.boundingRect(piece)
-        box = np.s_[max(low - 8, 0) : low + height + 8, max(left - 8, 0) : left + width + 8]
+        box = box_around(piece, 8)
         for patch in _share(piece[box], plain_objects(piece[box], colour[box])):
             for part in _cut(patch, colour[box]):
                 found.append(np.zeros_like(mask))

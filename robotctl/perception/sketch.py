@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from robotctl.arrays import Array, as_complex, as_xy
-from robotctl.perception.images import grow, interpolate
-from robotctl.perception.topview import TopView, View
+from robotctl.arrays import Array, as_complex
+from robotctl.perception.images import grow
+from robotctl.perception.topview import TopView, View, box_around, sample_cells
 
 BLURS = (2.0, 0.9)
 """In cells: for finding the object, and for placing it."""
@@ -21,9 +21,9 @@ class Sketch:
 
     def __init__(self, top: TopView, view: View, mask: Array, axis: Array | None = None) -> None:
         """`mask` is all of the object. `axis` is the mix of colour channels to look at."""
-        left, low, width, height = cv2.boundingRect(mask)
-        box = np.s_[max(low - MARGIN, 0) : low + height + MARGIN, max(left - MARGIN, 0) : left + width + MARGIN]
+        box = box_around(mask, MARGIN)
         self.cell_m, self.cells = top.cell_m, as_complex(top.cells_plane[box])
+        self._origin = complex(self.cells[0, 0])
         self.mask, self.own = mask[box], mask[box] & view.visible[box]
         self.clear = grow(view.hidden[box] | (view.visible[box] & ~grow(self.own, 1)), 1) == 0
         """Away from the arm and from other objects."""
@@ -35,7 +35,7 @@ class Sketch:
         self.axis = _most_varied(colours[inner]) if axis is None else axis
         parts = np.dstack([(self.own > 0) & self.clear, self.clear, colours @ self.axis * inner, inner])
         self.values: list[Array] = []
-        """For each blur: the outline and the edges, both in sigmas, and 1 where clear."""
+        """For each blur: the outline and the edges, both in sigmas, and for each of them 1 where clear."""
         self.slopes: list[Array] = []
         """For each blur: x and y slopes of the outline, then of the edges, per metre."""
         for blur in BLURS:
@@ -43,14 +43,14 @@ class Sketch:
             edges = near[..., 2] - near[..., 3] * wide[..., 2] / (wide[..., 3] + 1e-6)
             edges /= EDGE_SIGMA * np.sqrt(cv2.GaussianBlur(edges * edges, (0, 0), 2 * blur) + FAINT**2)
             outline = near[..., 0] / (near[..., 1] + 1e-3) / OUTLINE_SIGMA
-            self.values.append(cv2.merge([outline, edges, parts[..., 1]]))
+            self.values.append(cv2.merge([outline, edges, *[parts[..., 1]] * 2]))
             scale, ways = 1 / 8 / self.cell_m, ((1, 0), (0, 1))
             slopes = [cv2.Sobel(image, -1, *way, scale=scale) for image in (outline, edges) for way in ways]
             self.slopes.append(cv2.merge(slopes))
 
     def sample(self, image: Array, points_plane: Array) -> Array:
         """An image of this box at points (A, B)."""
-        return interpolate(image, as_xy((points_plane - self.cells[0, 0]) / self.cell_m).astype(np.float32))
+        return sample_cells(image, ((points_plane - self._origin) * (1 / self.cell_m)).astype(np.complex64, copy=False))
 
 
 def _most_varied(colours: Array) -> Array:

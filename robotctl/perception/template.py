@@ -10,10 +10,11 @@ import numpy as np
 
 from robotctl.arrays import Array, as_complex, as_xy
 from robotctl.perception.colour import thin_out
-from robotctl.perception.topview import TopView, View
+from robotctl.perception.topview import TopView, View, sample_cells
 
 OUTLINE_POINTS = 48
 COLOUR_POINTS = 80
+FOOT, HEAD, LID = slice(OUTLINE_POINTS), slice(OUTLINE_POINTS, 2 * OUTLINE_POINTS), slice(2 * OUTLINE_POINTS, None)
 USUAL_HEIGHT_M = 0.022
 LOW_TOP_M = 0.018
 """Thin limbs make an outline look lower than the object is, so a top is taken to be at least this high."""
@@ -48,51 +49,62 @@ class Template:
         contours = cv2.findContours(footprint, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_NONE)[0]
         self._contours = [top.locate(as_complex(top.to_plane(ring[:, 0])), 0.0) for ring in contours]
 
-        self._outline = thin_out(np.concatenate(self._contours), OUTLINE_POINTS)
+        outline = thin_out(np.concatenate(self._contours), OUTLINE_POINTS)
         ends_m = np.array([[0.0], [self._level_m]])
-        foot, head = top.sample(self.distance, as_xy(top.appear(self._outline, ends_m)))
+        foot, head = top.sample(self.distance, as_xy(top.appear(outline, ends_m)))
         self.outline_offset_m = np.maximum(foot, head)
         # Where the top edge set the footprint's edge, a taller object must have a smaller footprint.
-        self._retreat = np.clip(0.5 + (head - foot) / (1.2 * self._level_m), 0, 1) * complex(*self.lean)
+        retreat = np.clip(0.5 + (head - foot) / (1.2 * self._level_m), 0, 1) * complex(*self.lean)
 
         lid = top.appear(ground[standing], self._level_m)
         usable = top.sample(self.distance, as_xy(lid)) < -top.cell_m
         usable &= top.sample(view.hidden, as_xy(lid)) == 0
-        self._lid = thin_out(lid[usable] if usable.any() else lid, COLOUR_POINTS)
-        self.colours = top.sample(view.colour, as_xy(self._lid))
-        self.palette = thin_out(
-            view.colour[(mask & ~view.hidden if self.hidden_share < 1 else mask) > 0], COLOUR_POINTS
-        )
+        lid = thin_out(lid[usable] if usable.any() else lid, COLOUR_POINTS)
+        self.colours = top.sample(view.colour, as_xy(lid))
+        shown = cells[view.hidden[cells[:, 1], cells[:, 0]] == 0] if self.hidden_share < 1 else cells
+        self.palette = view.colour[*thin_out(shown, COLOUR_POINTS).T[::-1]]
+
+        edge = np.array([outline - self.pivot, -retreat, np.ones(OUTLINE_POINTS)])
+        self._middle = edge.mean(1)
+        self.basis = np.zeros((7, 2 * OUTLINE_POINTS + COLOUR_POINTS), complex)
+        """Columns for the footprint's edge at the foot, for that edge at the top, and for each of `colours`."""
+        self.basis[:3, FOOT], self.basis[3:6, HEAD], self.basis[6] = top.magnification(0.0) * edge, edge, top.eye
+        self.basis[0, LID], self.basis[3, LID], self.basis[5, LID] = lid - top.eye, top.eye - self.pivot, 1
 
     def carry(self, points_table: Array, poses: Array) -> Array:
         """Move points (M,) with the object, giving (..., M)."""
         shift = self.pivot + as_complex(poses)[..., None]
         return (points_table - self.pivot) * np.exp(1j * poses[..., 2:3]) + shift
 
-    def turned(self, pose: Array, turn_rad: float) -> Array:
-        """The pose with another turn, and the middle of the footprint in the same place."""
-        middle = (self._outline - self._retreat * (pose[3] - self._level_m)).mean(keepdims=True)
-        other = np.array([*pose[:2], turn_rad, pose[3]])
-        other[:2] += as_xy(self.carry(middle, pose) - self.carry(middle, other))[0]
-        return other
+    def turned(self, pose: Array, turns_rad: Array | float) -> Array:
+        """The pose with other turns (...), and the middle of the footprint in the same place, (..., 4)."""
+        arm = self._middle[0] + self._middle[1] * (pose[3] - self._level_m)
+        shifts = arm * (np.exp(1j * pose[2]) - np.exp(1j * turns_rad))
+        others = np.empty((*np.shape(turns_rad), 4))
+        others[:] = pose
+        others[..., :2] += as_xy(shifts)
+        others[..., 2] = turns_rad
+        return others
 
-    def outline_at(self, poses: Array) -> Array:
-        """Where the footprint's edge appears at the foot and at the top, (2, ..., M)."""
-        height_m = poses[..., 3:]
-        edge = self.carry(self._outline - self._retreat * (height_m - self._level_m), poses)
-        return np.stack([self._top.appear(edge, 0.0), self._top.appear(edge, height_m)])
-
-    def colours_at(self, poses: Array) -> Array:
-        """Where each of `colours` appears, (..., M)."""
-        return self._top.appear(self.carry(self._top.locate(self._lid, poses[..., 3:]), poses), poses[..., 3:])
+    def factors(self, poses: Array) -> Array:
+        """For poses (N, 4), the (N, 7) that turn `basis` into the places where its points appear."""
+        turn, drift = np.exp(1j * poses[:, 2]), as_complex(poses) + (self.pivot - self._top.eye)
+        factors = np.ones((7, len(poses)), np.complex64)
+        factors[0], factors[1], factors[2] = turn, turn * (poses[:, 3] - self._level_m), drift
+        factors[3:6] = factors[:3] * self._top.magnification(poses[:, 3])
+        return factors.T
 
     def excess_m(self, points_plane: Array, poses: Array) -> Array:
-        """How far points (M,) lie outside the object, at least, (..., M)."""
-        half_m, back = poses[..., 3:] / 2, np.exp(-1j * poses[..., 2:3])
-        shifted = self._top.locate(points_plane, half_m) - self.pivot - as_complex(poses)[..., None]
-        distance_m = self._top.sample(self.distance, as_xy(self._top.appear(shifted * back + self.pivot, half_m)))
+        """How far points (M,) lie outside the object at poses (N, 4), at least, (N, M)."""
+        top, half_m, back = self._top, poses[:, 3] / 2, np.exp(-1j * poses[:, 2])
+        pivot = self.pivot - top.eye
+        shift = (pivot - (pivot + as_complex(poses)) * back) * top.magnification(half_m)
+        shift += top.eye - complex(*top.origin_plane)
+        cells = np.outer((back / top.cell_m).astype(np.complex64), (points_plane - top.eye).astype(np.complex64))
+        cells += (shift / top.cell_m).astype(np.complex64)[:, None]
         # This compares outlines as if they were flat, so it allows for the smear that does not turn.
-        return np.maximum(distance_m - np.abs(1 - back) * half_m * abs(complex(*self.lean)) - 0.001, 0)
+        allowed_m = np.abs(1 - back) * half_m * abs(complex(*self.lean)) + 0.001
+        return np.maximum(sample_cells(self.distance, cells) - allowed_m.astype(np.float32)[:, None], 0)
 
     def point_at(self, point_plane: Array, pose: Array) -> Array:
         """Where a point of the top, as this template saw it, appears at a pose."""
@@ -106,7 +118,8 @@ class Template:
     def draw(self, pose: Array) -> Array:
         """The object's mask at a pose."""
         mask = np.zeros(self._top.shape, np.uint8)
-        for z_m in np.linspace(0, self._level_m, 4):
-            rings = [as_xy(self._top.appear(self.carry(ring, pose), z_m)) for ring in self._contours]
-            cv2.fillPoly(mask, [self._top.to_cells(ring).round().astype(np.int32) for ring in rings], (255,))
+        top, heights_m = self._top, np.arange(4)[:, None] * (self._level_m / 3)
+        rings = [top.to_cells(as_xy(top.appear(self.carry(ring, pose), heights_m))) for ring in self._contours]
+        for level in zip(*(ring.round().astype(np.int32) for ring in rings), strict=True):
+            cv2.fillPoly(mask, level, (255,))
         return mask

@@ -23,6 +23,8 @@ FAR_M = 0.5
 MAX_ROW = 32_000
 """OpenCV refuses to interpolate into an image with a side of 32,767 or more."""
 
+Box = tuple[slice, slice]
+
 
 @dataclass(frozen=True)
 class View:
@@ -43,7 +45,7 @@ class TopView:
     def __init__(self, calibration: Calibration, cell_m: float) -> None:
         self.calibration, self.cell_m = calibration, cell_m
         eye = calibration.camera.eye_table
-        self._eye, self._eye_z_m = complex(*eye[:2]), float(eye[2])
+        self.eye, self.eye_z_m = complex(*eye[:2]), float(eye[2])
         self.origin_plane, high = calibration.workspace.bounds(MARGIN_M)
         columns, rows = np.round((high - self.origin_plane) / cell_m).astype(int) + 1
         self.shape = (int(rows), int(columns))
@@ -60,8 +62,11 @@ class TopView:
         # Where the table shows, nothing is hidden, however generous the arm's mask is.
         arm = calibration.hidden(observation.arm.tip_table) & grow(changed, 1)
         hidden = cv2.threshold(self.warp(arm), 40, 255, cv2.THRESH_BINARY)[1] | self._unseen
-        rgb = cv2.convertScaleAbs(self.warp(observation.frame), alpha=1 / gain)
-        found = cv2.threshold(self.warp(changed), 127, 255, cv2.THRESH_BINARY)[1]
+        # Four channels are warped in the time of one, and three take twice as long.
+        both = cv2.cvtColor(observation.frame, cv2.COLOR_RGB2RGBA)
+        both = self.warp(cv2.insertChannel(changed, both, 3))
+        rgb = cv2.convertScaleAbs(cv2.cvtColor(both, cv2.COLOR_RGBA2RGB), alpha=1 / gain)
+        found = cv2.threshold(cv2.extractChannel(both, 3), 127, 255, cv2.THRESH_BINARY)[1]
         if self._grain is not None:
             found |= self._grain.covered(rgb, found) & ~grow(hidden, 1)
         return View(rgb, found & ~hidden, hidden)
@@ -89,18 +94,22 @@ class TopView:
         """How far, and which way, a point here appears to shift for each metre that it rises."""
         return as_xy(self.lean_of(as_complex(points_plane)))
 
+    def magnification(self, z_m: Array | float) -> Array | float:
+        """How many times larger than it is something at a height appears in the plane."""
+        return (self.eye_z_m - PLANE_Z_M) / (self.eye_z_m - z_m)
+
     # These three take points as complex numbers, x + iy.
 
     def lean_of(self, points_plane: Array) -> Array:
-        return (points_plane - self._eye) / (self._eye_z_m - PLANE_Z_M)
+        return (points_plane - self.eye) / (self.eye_z_m - PLANE_Z_M)
 
     def appear(self, points_table: Array, z_m: Array | float) -> Array:
         """Where points at a height appear in the plane."""
-        return self._eye + (points_table - self._eye) * ((self._eye_z_m - PLANE_Z_M) / (self._eye_z_m - z_m))
+        return self.eye + (points_table - self.eye) * self.magnification(z_m)
 
     def locate(self, points_plane: Array, z_m: Array | float) -> Array:
         """Where points seen in the plane really are, if they are at a height."""
-        return self._eye + (points_plane - self._eye) * ((self._eye_z_m - z_m) / (self._eye_z_m - PLANE_Z_M))
+        return self.eye + (points_plane - self.eye) / self.magnification(z_m)
 
     def sample(self, field: Array, points_plane: Array) -> Array:
         """Interpolate a top-view image at points (..., 2). Past its edge, the edge's values go on."""
@@ -111,9 +120,23 @@ class TopView:
 
     def signed_distance(self, mask: Array) -> Array:
         """Metres to the mask's outline: positive outside it, negative inside."""
-        outside, inside = distance_to(mask), distance_to(mask == 0)
-        limit = FAR_M / self.cell_m
-        return (np.clip(outside - 0.5, 0, limit) - np.clip(inside - 0.5, 0, limit)) * np.float32(self.cell_m)
+        box, limit = box_around(mask, 1), FAR_M / self.cell_m + 0.5
+        cells = np.minimum(distance_to(mask), limit)
+        cells[box] -= distance_to(mask[box] == 0).clip(1, limit) - 1
+        cells -= 0.5
+        cells *= self.cell_m
+        return cells
+
+
+def sample_cells(image: Array, cells: Array) -> Array:
+    """Interpolate an image at complex64 cells (A, B), column + i·row."""
+    return interpolate(image, cells.view(np.float32).reshape(*cells.shape, 2))
+
+
+def box_around(mask: Array, margin: int) -> Box:
+    """The rows and columns that hold a mask, and `margin` more on each side where there are any."""
+    left, low, width, height = cv2.boundingRect(mask)
+    return np.s_[max(low - margin, 0) : low + height + margin, max(left - margin, 0) : left + width + margin]
 
 
 @functools.lru_cache(maxsize=8)
