@@ -1,18 +1,20 @@
 """Commands that collect."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 import robotctl
 from robotctl.cli.datasets import info
-from robotctl.cli.options import Json, Objects, Seed, Workers
+from robotctl.cli.options import Device, Json, Objects, Seed, Workers, report
 
 Ray = Annotated[str | None, Option(metavar="HOST:PORT", help="Run the simulators on this Ray cluster.")]
 
 
 def add_commands(app: Typer) -> None:
     app.command()(collect)
+    app.command()(run)
 
 
 def collect(
@@ -47,3 +49,34 @@ def collect(
         show_progress=True,
     )
     info(out, as_json)
+
+
+def run(
+    file: Annotated[Path, Argument(help="A campaign file, such as launch/campaigns/quick.toml.")],
+    out: Annotated[Path | None, Option(help="The folder for its results. Default: the file's `out`.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only check the file, and list its steps.")] = False,
+    device: Device = "auto",
+    workers: Workers = None,
+    ray: Ray = None,
+    as_json: Json = False,
+) -> None:
+    """Run a campaign: collect, train and evaluate as a file says. Run it again to resume."""
+    from robotctl.campaign.run import run_campaign
+
+    steps = run_campaign(file, out=out, workers=workers, ray=ray, device=device, dry_run=dry_run, show_progress=True)
+    width, describe = max(map(len, steps)), _settings if dry_run else _outcome
+    report(as_json, steps, "\n".join(f"{name:{width}}  {describe(step)}" for name, step in steps.items()))
+
+
+def _settings(step: dict[str, Any]) -> str:
+    given = {key: value for key, value in step.items() if value not in (None, [])}
+    return ", ".join(f"{key} {' + '.join(value) if isinstance(value, list) else value}" for key, value in given.items())
+
+
+def _outcome(step: dict[str, Any]) -> str:
+    if "dataset" in step:
+        return "{episodes:,} episodes and {frames:,} frames in {dataset}".format(**step)
+    if "validation_loss" in step:
+        return "held-out loss {validation_loss:.3g}, against {static_loss:.3g} for no motion; {model}".format(**step)
+    shares = (f"{one['controller']} {one['success_2cm']:.0%}" for one in [step, *step["compared"]])
+    return f"within 2 cm: {', '.join(shares)}; {step['report']}"

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option, Typer
 
 import robotctl
+from robotctl.cli.collecting import Ray
 from robotctl.cli.options import Controller, Device, Json, Model, Objects, RobotOption, Workers, report
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ def evaluate(
     out: Annotated[Path | None, Option(help="The HTML report. Default: in robotctl-eval/.")] = None,
     device: Device = "auto",
     workers: Workers = None,
+    ray: Ray = None,
     as_json: Json = False,
 ) -> None:
     """Run the benchmark, in the simulator or on your own rig, and write a report."""
@@ -40,10 +42,8 @@ def evaluate(
     if out is not None:
         prepare_output(out, ".html")
     options: dict[str, Any] = {"rig": rig, "robot": robot, "model": model, "seed": seed, "device": device}
-    results = [
-        robotctl.evaluate(suite, objects or "flat", name, trials, **options, workers=workers, show_progress=True)
-        for name in names
-    ]
+    options |= {"workers": workers, "ray": ray, "show_progress": True}
+    results = [robotctl.evaluate(suite, objects or "flat", name, trials, **options) for name in names]
     first, *others = results
     words = dict.fromkeys([first.suite, Path(first.objects).name, first.rig, first.controller])
     out = out or Path("robotctl-eval", f"{'-'.join(words)}.html")

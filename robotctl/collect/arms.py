@@ -10,6 +10,7 @@ from robotctl.collect.ledger import Ledger, Permit, Tally
 from robotctl.collect.play import Player
 from robotctl.errors import CameraError, LinkError, RobotctlError
 from robotctl.perception.calibrate import MAX_SETBACKS, resume
+from robotctl.perception.detour import park
 from robotctl.robot.robot import Robot, connect
 
 PATIENCE_S = 600.0
@@ -44,7 +45,7 @@ class Arm:
             except (CameraError, LinkError) as loss:
                 if setbacks > MAX_SETBACKS:
                     raise
-                resume(robot, self._player.calibration, loss, self._stops)
+                resume(robot, self._player.calibration, loss, self._stops, PATIENCE_S)
         # An episode's first action is a landing.
         self._idle_actions = 0 if contacts else self._idle_actions + len(episode.commands) - 1
         return self._permit.publish([(episode, contacts)]) if robot.stops == self._stops else None
@@ -53,8 +54,7 @@ class Arm:
         """The episodes are safe by now, so a camera or link that is lost here fails nothing."""
         with suppress(CameraError, LinkError):
             if self.robot.stops == self._stops:
-                self.robot.send(self._player.calibration.park, self._stops)
-                self.robot.wait()
+                park(self.robot, self._player.calibration, self._stops)
 
 
 def drive_arms(players: Sequence[Player], ledger: Ledger) -> Generator[Tally, None, None]:

@@ -107,11 +107,15 @@ def check_limits(episodes: int | None, hours: float | None, actions: int, seed: 
 def check_rigs(rigs: Sequence[Rig], resets: bool) -> bool:
     """Return whether workers can each make their own copy of every rig."""
     check_range("The number of robots", len(rigs), 1, MAX_ROBOTS)
-    unique = [rig.source for rig in rigs if rig.address is not None or not capabilities_of(rig).simulated]
+    unique = [rig.source for rig in rigs if not is_local_simulator(rig)]
     for source in unique:
         if unique.count(source) > 1:
             raise RobotctlError(f"The robot {source} is given twice; give each arm once.")
     return resets and not unique
+
+
+def is_local_simulator(rig: Rig) -> bool:
+    return rig.address is None and capabilities_of(rig).simulated
 
 
 def _pixels(player: Player) -> int:

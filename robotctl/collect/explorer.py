@@ -8,8 +8,8 @@ import numpy as np
 
 from robotctl.arrays import Array, as_xy
 from robotctl.perception.calibration import Calibration
+from robotctl.perception.detour import Detour, landing_map
 from robotctl.perception.images import differs, grow
-from robotctl.perception.landing import LandingMap
 from robotctl.perception.topview import View, top_view
 from robotctl.robot.messages import Command, Move, Observation, Outcome, Travel
 from robotctl.robot.rig import Rig
@@ -33,19 +33,23 @@ class Explorer:
         self._origin = complex(*self._top.origin_plane)
         self._moves_left, self._heading_rad = 0, 0.0
         self._pushed_from: View | None = None
+        self._detour, self._tip_table = Detour(self._top, rig.limits.step_m), np.zeros(3)
         self.contacts = 0
         """How many pushes were seen to move something."""
 
     def act(self, observation: Observation) -> Command:
         view, tip = self.look(observation), observation.arm.tip_table
+        if (slide := self._detour.onward(view.visible, observation)) is not None:
+            return slide
         if self._moves_left and observation.outcome is Outcome.DONE and self._rig.is_lowered(tip):
             self._moves_left -= 1
             if (step := self._push(view, complex(tip[0], tip[1]))) is not None:
                 self._pushed_from = view
                 return Move(step.real, step.imag)
-        self._moves_left = 0
+        self._moves_left, self._tip_table = 0, tip
         spot = self._land(view) if view.visible.any() else None
-        return self._calibration.park if spot is None else Travel(spot.real, spot.imag)
+        travel = self._calibration.park if spot is None else Travel(spot.real, spot.imag)
+        return self._detour.instead_of(travel, view.visible, observation)
 
     def look(self, observation: Observation) -> View:
         """See the table, and count the latest push if it moved something. `act` does this itself."""
@@ -85,7 +89,7 @@ class Explorer:
         return None if ahead_m > max(0.0, here_m) or end_m > workspace.rim_reach_m else length_m * way
 
     def _can_land(self, view: View, spots: Array) -> Array:
-        return LandingMap(self._top, view.visible | view.hidden).allows(as_xy(spots))
+        return landing_map(self._top, view.visible, view.hidden, self._tip_table).allows(as_xy(spots))
 
     def _things(self, mask: Array, corner: complex = 0) -> Array:
         """Where the cells of a top-view mask are. `corner` is the cell at which a cut-out begins."""

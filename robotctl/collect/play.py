@@ -11,6 +11,7 @@ from robotctl.collect.sweeper import Sweeper
 from robotctl.data.episode import Episode
 from robotctl.errors import RobotctlError
 from robotctl.perception.calibration import Calibration
+from robotctl.perception.detour import park
 from robotctl.perception.scene import Scene
 from robotctl.robot.clock import VirtualClock
 from robotctl.robot.messages import Command
@@ -39,7 +40,7 @@ class Player:
         if self.resets:
             robot.new_scene(seed, "play")
         calibration.check_view(robot.observe())
-        robot.send(calibration.park, stops)
+        park(robot, calibration, stops)
         explorer = self.explorer(np.random.default_rng([seed, 1]))
         observations = [robot.observe()]
         commands: list[Command] = []

@@ -1,10 +1,10 @@
 """Running the benchmark: independent trials in parallel, and their summary."""
 
 import itertools
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field, fields
-from functools import partial
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from robotctl.errors import GoalError, RobotctlError, check_choice, check_range,
 from robotctl.evaluation.diagnosis import RULES, Cause, diagnose
 from robotctl.evaluation.grades import Trial, reliability_grade, safety_grade, wilson_interval
 from robotctl.evaluation.protocol import ACTIONS, Benchmark, Verdict
-from robotctl.parallel import run_jobs, worker_count
+from robotctl.parallel import open_crew
 from robotctl.perception.calibrate import calibrate, calibration_for
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.camera import Camera
@@ -33,6 +33,8 @@ FIRST_TEST_SEED = 1_000_000
 """Lower seeds are for development."""
 MAX_TRIALS = 100_000
 TRIALS_PER_JOB = 5
+JOBS_PER_WORKER = 100
+"""PyBullet leaks a little with each trial, so a worker is replaced after this many."""
 REPLAYS = 3
 CONTESTANTS = (*CONTROLLERS, "oracle")
 
@@ -85,29 +87,28 @@ def evaluate(
     seed: int = FIRST_TEST_SEED,
     device: str = "auto",
     workers: int | None = None,
+    ray: str | None = None,
     show_progress: bool = False,
 ) -> Evaluation:
-    """Run the tasks of seeds `seed` to `seed + trials - 1`, which are the same for every controller."""
-    suite, controller = check_choice("suite", suite, ACTIONS), check_choice("controller", controller, CONTESTANTS)
-    check_range("trials", trials, 1, MAX_TRIALS)
-    check_seed(seed)
-    rig = check_choice("rig", rig, ("clean", "rough"))
-    base = load_rig(robot)
+    """Run the tasks of seeds `seed` to `seed + trials - 1`, which are the same for every controller.
+
+    They run in local workers, or on the Ray cluster at the address `ray`.
+    """
+    suite, controller, rig = check_trials(suite, controller, rig, trials, seed)
+    base, seeds = load_rig(robot), range(seed, seed + trials)
     results: Iterator[tuple[Trial, bytes]]
-    if capabilities_of(base).simulated and "://" not in str(robot):
+    if base.address is None and capabilities_of(base).simulated:
         base = base.with_objects(objects)
-        workers = min(worker_count(workers), trials)
-        size = min(TRIALS_PER_JOB, -(-trials // workers))
-        jobs = (range(first, min(first + size, seed + trials)) for first in range(seed, seed + trials, size))
         calibration = calibration_for(base) if rig == "clean" else None
-        work = partial(_run_trials, base, calibration, suite, controller, model, device)
-        results = itertools.chain.from_iterable(run_jobs(work, jobs, workers))
+        results = _simulate(_Trials(base, calibration, suite, controller, model, device), seeds, workers, ray)
     else:
         if rig != "clean" or controller == "oracle":
             raise RobotctlError("Only a simulator in this process has a rough rig and an oracle; leave those out.")
+        if ray is not None:
+            raise RobotctlError("A real or served arm runs one trial at a time; leave out --ray.")
         from robotctl.evaluation import own_rig
 
-        results = own_rig.run_trials(robot, suite, objects, controller, model, device, range(seed, seed + trials))
+        results = own_rig.run_trials(robot, suite, objects, controller, model, device, seeds)
         rig = objects = "own"
     done: list[Trial] = []
     worst: list[tuple[Trial, bytes]] = []
@@ -148,6 +149,17 @@ def evaluate(
         rig_settings=base.model_dump(mode="json"),
         details=done,
         replays={trial.seed: gif for trial, gif in worst},
+    )
+
+
+def check_trials(suite: str, controller: str, rig: str, trials: int, seed: int) -> tuple[str, str, str]:
+    """Return the three names in lower case."""
+    check_range("trials", trials, 1, MAX_TRIALS)
+    check_seed(seed)
+    return (
+        check_choice("suite", suite, ACTIONS),
+        check_choice("controller", controller, CONTESTANTS),
+        check_choice("rig", rig, ("clean", "rough")),
     )
 
 
@@ -194,27 +206,42 @@ def record_trial(seed: int, result: PushResult | None, verdict: Verdict, seen_px
     )
 
 
-def _run_trials(
-    rig: Rig,
-    calibration: Calibration | None,
-    suite: str,
-    controller: str,
-    path: Path | str | None,
-    device: str,
-    seeds: range,
-) -> list[tuple[Trial, bytes]]:
-    """Each trial, with a replay if it is the worst failure among them.
+@dataclass(frozen=True)
+class _Trials:
+    rig: Rig
+    calibration: Calibration | None
+    """With none, each seed gets a rough rig of its own, and calibrates it."""
+    suite: str
+    controller: str
+    model: Path | str | bytes | None
+    """A checkpoint's path, or its content for machines that cannot see the file."""
+    device: str
 
-    With no calibration, each seed gets a rough rig of its own, and calibrates it.
-    """
-    model = load_for(controller, path, device)
-    make_benchmark: type[Benchmark] = load_plugin("benchmarks", rig.driver)
-    done = []
-    for seed in seeds:
-        own_rig = rig if calibration else make_benchmark.roughened(rig, seed)
-        benchmark = make_benchmark(own_rig)
-        with closing(benchmark):
-            done.append(run_trial(benchmark, calibration or calibrate(own_rig), suite, seed, controller, model))
-    failed = [trial for trial, result in done if result and not trial.within(0.02)]
-    worst = max(failed, key=lambda trial: trial.verdict.error_m, default=None)
-    return [(trial, encode_gif(result) if result and trial is worst else b"") for trial, result in done]
+    def run(self, seeds: range) -> list[tuple[Trial, bytes]]:
+        """Each trial, with a replay if it is the worst failure among them."""
+        make_benchmark: type[Benchmark] = load_plugin("benchmarks", self.rig.driver)
+        network, done = self._network(), []
+        for seed in seeds:
+            rig = self.rig if self.calibration else make_benchmark.roughened(self.rig, seed)
+            with closing(make_benchmark(rig)) as benchmark:
+                calibration = self.calibration or calibrate(rig)
+                done.append(run_trial(benchmark, calibration, self.suite, seed, self.controller, network))
+        failed = [trial for trial, result in done if result and not trial.within(0.02)]
+        worst = max(failed, key=lambda trial: trial.verdict.error_m, default=None)
+        return [(trial, encode_gif(result) if result and trial is worst else b"") for trial, result in done]
+
+    def _network(self) -> Any:
+        if not isinstance(self.model, bytes):
+            return load_for(self.controller, self.model, self.device)
+        with tempfile.TemporaryDirectory() as scratch:
+            (path := Path(scratch, "model.safetensors")).write_bytes(self.model)
+            return load_for(self.controller, path, self.device)
+
+
+def _simulate(trials: _Trials, seeds: range, workers: int | None, ray: str | None) -> Iterator[tuple[Trial, bytes]]:
+    if ray is not None and isinstance(trials.model, Path | str) and load_for(trials.controller, trials.model, "cpu"):
+        trials = replace(trials, model=Path(trials.model).read_bytes())
+    with open_crew(workers, ray) as crew:
+        size = min(TRIALS_PER_JOB, -(-len(seeds) // crew.size))
+        jobs = [seeds[first : first + size] for first in range(0, len(seeds), size)]
+        yield from itertools.chain.from_iterable(crew.run(trials.run, jobs, len(jobs), JOBS_PER_WORKER))

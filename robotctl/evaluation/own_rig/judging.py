@@ -14,6 +14,7 @@ from robotctl.evaluation.own_rig.tasks import draw_task
 from robotctl.evaluation.protocol import OBJECT_COUNTS, Verdict
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.camera import Camera
+from robotctl.perception.detour import park
 from robotctl.perception.scene import Scene
 from robotctl.perception.topview import PLANE_Z_M
 from robotctl.plugins import load_plugin
@@ -72,7 +73,7 @@ class OperatorJudge:
         while self._operator.may_start(f"{note} Trial {len(self._scores) + 1}. {advice}", robot.observe().frame):
             stops = robot.stops
             self._operator.show("moving", "Lifting away to look.")
-            robot.send(self._calibration.park, stops)
+            park(robot, self._calibration, stops)
             seen = robot.observe()
             self._calibration.check_view(seen)
             try:
