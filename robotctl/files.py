@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,11 +36,7 @@ def publish(path: Path, content: bytes, mode: int = 0o666) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    _sync(path.parent)
 
 
 def prepare_output(path: Path, suffix: str) -> None:
@@ -65,3 +62,31 @@ def claim(folder: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+@contextmanager
+def publish_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which then becomes `path`. What a killed writer left of it is cleared first."""
+    path = path.resolve()
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise DataError(f"{path} is in use and would be overwritten; choose a new or an empty folder for --out.")
+    work = path.with_name(f".{path.name}.unfinished")
+    with claim(work):
+        try:
+            shutil.rmtree(work / "folder", ignore_errors=True)
+            (work / "folder").mkdir()
+            yield work / "folder"
+            for file in (work / "folder").rglob("*"):
+                _sync(file)
+            (work / "folder").replace(path)
+            _sync(path.parent)
+        finally:
+            shutil.rmtree(work)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,14 +1,11 @@
 import errno
-import io
 import os
 import pickle
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image
 
 from robotctl import Dataset, Move
 from robotctl.data import store as stores
@@ -88,11 +85,6 @@ def test_a_wrong_key_is_explained(s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(DataError, match="AWS_SECRET_ACCESS_KEY"):
         Dataset(s3)
-
-
-def test_frames_are_pngs_that_another_decoder_reads(dataset):
-    png = pq.read_table(next(dataset.glob("*.parquet")))["frame_png"][0].as_py()
-    assert_array_equal(Image.open(io.BytesIO(png)), next(Dataset(dataset).clips()).frames[0])
 
 
 def test_a_clip_is_its_episode_as_arrays(dataset):

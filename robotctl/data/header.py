@@ -45,11 +45,11 @@ class ImportedHeader(Settings):
     action_names: tuple[str, ...]
     state_names: tuple[str, ...]
     image_size_px: tuple[int, int]
-    episodes: tuple[int, ...]
-    sources: tuple[str, ...]
+    episodes: tuple[int, ...] = ()
+    sources: tuple[str, ...] = ()
     """Each episode's file and its place there."""
-    digests: tuple[str, ...]
-    """Of each episode's content, so that none is imported twice."""
+    digests: tuple[str, ...] = ()
+    """Of each episode's name, first frame, actions and states, so that none is imported twice."""
 
     @property
     def rig(self) -> Rig:

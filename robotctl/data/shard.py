@@ -15,11 +15,11 @@ import pyarrow.parquet as pq
 from robotctl.arrays import Array
 from robotctl.data.clip import Clip
 from robotctl.data.episode import Episode
+from robotctl.data.frames import decode_frames, encode_frame
 from robotctl.data.header import Header, ImportedHeader, uncalibrated
 from robotctl.data.store import Location, Store
 from robotctl.errors import DataError, explain
 from robotctl.perception.calibration import Calibration
-from robotctl.perception.images import decode_png, encode_png
 from robotctl.robot.messages import ArmState, Command, Move, Observation, Outcome, Travel
 
 PATTERN = "episodes-*.parquet"
@@ -45,11 +45,7 @@ IMPORTED_SCHEMA = pa.schema(
 
 
 class ShardWriter:
-    """Builds a shard in memory, an episode at a time.
-
-    The PNGs are filtered but not deflated. zstd then compresses a page of them together, and finds the table that
-    they share: that is smaller than deflating each, and faster both ways.
-    """
+    """Builds a shard in memory, an episode at a time."""
 
     def __init__(self, schema: pa.Schema) -> None:
         self.content = io.BytesIO()
@@ -67,7 +63,7 @@ class ShardWriter:
         )
 
     def add(self, rows: list[dict[str, Any]], frames: Iterable[Array]) -> None:
-        rows = [row | {"frame_png": encode_png(frame, deflate=False)} for row, frame in zip(rows, frames, strict=True)]
+        rows = [row | {"frame_png": encode_frame(frame)} for row, frame in zip(rows, frames, strict=True)]
         self._writer.write_table(pa.Table.from_pylist(rows, self._writer.schema))
         self.frames += len(rows)
 
@@ -132,20 +128,22 @@ class Shard:
         header, calibration = self._collected_header(), self.calibration()
         with self._open() as file:
             for position in range(len(self.lengths)) if positions is None else positions:
-                rows = self._read(file, position).to_pylist()
-                observations, commands = list(map(_observation, rows)), list(map(_command, rows[:-1]))
+                table = self._read(file, position)
+                frames = decode_frames(table["frame_png"], *header.image_size_px)
+                rows = table.drop_columns("frame_png").to_pylist()
+                observations, commands = list(map(_observation, rows, frames)), list(map(_command, rows[:-1]))
                 index, seed = header.episodes[position], header.seeds[position]
                 yield Episode(index, seed, header.rig, calibration, observations, commands)
 
     def clips(self) -> Iterator[Clip]:
         with self._open() as file:
             for position in range(len(self.lengths)):
-                yield self._clip(file, position, slice(None))
+                yield self._clip(self._read(file, position, self._clip_columns), position)
 
     def clip(self, position: int, start: int = 0, stop: int | None = None) -> Clip:
         """Frames `start` to `stop` of the episode at a position in the shard. Only those are decoded."""
         with self._open() as file:
-            return self._clip(file, position, slice(start, stop))
+            return self._clip(self._read(file, position, self._clip_columns)[start:stop], position)
 
     def motions(self) -> Iterator[tuple[Array, Array]]:
         """Each episode's actions and states, without reading its frames."""
@@ -159,16 +157,34 @@ class Shard:
             for position in range(len(self.lengths)):
                 yield self._read(file, position, columns)
 
+    def verify(self) -> None:
+        """Read everything, and raise unless it is what the footer says."""
+        if not self.is_imported:
+            self.calibration()
+        with self._open() as file:
+            for position, index in enumerate(self.header.episodes):
+                table = self._read(file, position)
+                clip = self._clip(table, position)
+                if set(table["episode"].to_pylist()) != {index}:
+                    raise ValueError(f"the rows of episode {index} bear another number")
+                if not (np.isfinite(clip.actions).all() and np.isfinite(clip.states).all()):
+                    raise ValueError(f"episode {index} has an action or a state that is not a finite number")
+                if not self.is_imported:
+                    if table.schema.names != SCHEMA.names:
+                        raise ValueError("its columns are not a shard's")
+                    for outcome in set(table["outcome"].to_pylist()):
+                        Outcome(outcome)
+
+    @property
+    def _clip_columns(self) -> list[str]:
+        return ["frame_png", *self._motion_columns]
+
     @property
     def _motion_columns(self) -> list[str]:
         return ["action", "state"] if self.is_imported else ["tip_table", "command", "command_xy"]
 
-    def _clip(self, file: pq.ParquetFile, position: int, steps: slice) -> Clip:
-        table = self._read(file, position, ["frame_png", *self._motion_columns])[steps]
-        width, height = self.header.image_size_px
-        frames = np.empty((len(table), height, width, 3), np.uint8)
-        for step, png in enumerate(table["frame_png"]):
-            frames[step] = decode_png(memoryview(png.as_buffer()))
+    def _clip(self, table: pa.Table, position: int) -> Clip:
+        frames = decode_frames(table["frame_png"], *self.header.image_size_px)
         return Clip(frames, *self._motion(table), self.header.episodes[position])
 
     def _motion(self, table: pa.Table) -> tuple[Array, Array]:
@@ -201,7 +217,7 @@ class Shard:
         try:
             with self.store.open(self.name) as source:
                 yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
-        except (OSError, ValueError, KeyError, TypeError, pa.ArrowException) as error:
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
             raise DataError(
                 f"Shard {self.path} is damaged or cannot be read ({' '.join(explain(error).split())}). "
                 "Restore it, or move it away and run `robotctl collect` or `robotctl data import` again."
@@ -245,9 +261,8 @@ def _row(index: int, observation: Observation, command: Command | None) -> dict[
     }
 
 
-def _observation(row: dict[str, Any]) -> Observation:
+def _observation(row: dict[str, Any], frame: Array) -> Observation:
     arm = ArmState(*(np.array(row[key]) for key in ("tip_table", "quaternion_table", "joints_rad")))
-    frame = decode_png(row["frame_png"])
     return Observation(frame, arm, row["contact"], Outcome(row["outcome"]), row["frame_time_s"], row["arm_time_s"])
 
 

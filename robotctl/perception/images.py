@@ -1,28 +1,37 @@
 """Lossless images as bytes, and what differs between two images."""
 
+import io
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
+from PIL import Image
 
 from robotctl.arrays import Array
 
-_UNDEFLATED = (
-    *(cv2.IMWRITE_PNG_COMPRESSION, 0),
-    *(cv2.IMWRITE_PNG_FILTER, cv2.IMWRITE_PNG_FILTER_UP),
-    *(cv2.IMWRITE_PNG_ZLIBBUFFER_SIZE, 2**20),
-)
+
+def encode_png(image: Array) -> bytes:
+    """Encode an RGB or grey uint8 image."""
+    return cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image)[1].tobytes()
 
 
-def encode_png(image: Array, deflate: bool = True) -> bytes:
-    """Encode an RGB or grey uint8 image. Without `deflate`, compressing it is left to whatever stores it."""
-    image = cv2.cvtColor(image, cv2.COLOR_RGB2BGR) if image.ndim == 3 else image
-    return cv2.imencode(".png", image, () if deflate else _UNDEFLATED)[1].tobytes()
-
-
-def decode_png(png: bytes | memoryview) -> Array:
+def decode_png(png: bytes) -> Array:
     image = cv2.imdecode(np.frombuffer(png, np.uint8), cv2.IMREAD_UNCHANGED) if png else None
     if image is None:
         raise ValueError("an image is damaged")
     return cv2.cvtColor(image, cv2.COLOR_BGR2RGB) if image.ndim == 3 else image
+
+
+def encode_gif(images: Sequence[Array], step_ms: int, pause_ms: int) -> bytes:
+    """A looping animation of RGB images, which rests on the first and the last."""
+    # One palette for all frames, so that the table does not flicker.
+    sample = Image.fromarray(np.vstack([images[index] for index in (0, len(images) // 3, len(images) // 2, -1)]))
+    palette = sample.quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=1)
+    first, *rest = [Image.fromarray(image).quantize(palette=palette, dither=Image.Dither.NONE) for image in images]
+    durations_ms = [step_ms if 0 < number < len(rest) else pause_ms for number in range(len(images))]
+    gif = io.BytesIO()
+    first.save(gif, "GIF", save_all=True, append_images=rest, duration=durations_ms if rest else pause_ms, loop=0)
+    return gif.getvalue()
 
 
 def differs(image: Array, other: Array, threshold: float) -> Array:

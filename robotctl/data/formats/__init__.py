@@ -1,0 +1,1 @@
+"""Other people's formats: a reader for each, and a writer for LeRobot."""
