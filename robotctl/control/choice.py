@@ -52,9 +52,9 @@ def make_controller(
         return pkgutil.resolve_name(LEARNERS[name])(rig, network, rng)
     if _arch(network) != "rigid":
         return pkgutil.resolve_name("robotctl.control.foresight:Foresight")(rig, network, rng)
-    from robotctl.control.mpc import Mpc, MpcConfig
+    from robotctl.control.mpc import PRESETS, Mpc
 
-    return Mpc(rig, network, rng, MpcConfig(method="mppi" if name == "mppi" else "cem"))
+    return Mpc(rig, network, rng, PRESETS[name])
 
 
 def _arch(network: "Module") -> str:

@@ -27,7 +27,11 @@ class Decision:
 
 
 class Controller(Protocol):
-    """It may also have `check(objective)`, which raises `GoalError` before any motion for a goal beyond it."""
+    """It may have two more methods. `check(objective)` raises `GoalError`, before any motion, for a goal beyond it.
+
+    `follow_on(scene, objective, move)` is called while a slide from that scene is under way. It gives the slide to
+    run on into, or None to stop and look first.
+    """
 
     def decide(self, scene: Scene, objective: Objective) -> Decision | None:
         """The next action, or None to give up."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from robotctl.arrays import Array, as_complex, heading
+from robotctl.arrays import Array, as_complex, as_xy
 from robotctl.control.route import Leg
 from robotctl.models.predictor import Points
 from robotctl.models.tensors import as_tensor
@@ -99,13 +99,11 @@ def spots_of(scene: Scene, leg: Leg) -> list[Spot]:
     return [*leg.group.marks, *handles]
 
 
-def motions(scene: Scene, points_plane: Array) -> dict[Body, Array]:
-    """Each body's shift and turn, from where its handles are among the spots (P, 2)."""
-    ends = points_plane[-2 * len(scene.bodies) :].reshape(-1, 2, 2)
-    return {
-        body: np.append(pair.mean(0) - body.centre_plane, heading(pair[1] - pair[0]))
-        for body, pair in zip(scene.bodies, ends, strict=True)
-    }
+def motions(scene: Scene, before_plane: Array, after_plane: Array) -> dict[Body, Array]:
+    """Each body's shift and turn, from where its handles are among the spots (P, 2) at two times."""
+    ends = as_complex(np.stack([before_plane, after_plane]))[:, -2 * len(scene.bodies) :].reshape(2, -1, 2)
+    shifts, (before, after) = (ends[1] - ends[0]).mean(1), ends[..., 1] - ends[..., 0]
+    return dict(zip(scene.bodies, np.c_[as_xy(shifts), np.angle(after / before)], strict=True))
 
 
 @dataclass(frozen=True)

@@ -2,31 +2,33 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from robotctl.arrays import Array
+from robotctl.arrays import Array, norm
+from robotctl.control.arm import Arm, Sequel
+from robotctl.control.around import GoingAround, look_away
 from robotctl.control.choice import make_controller
 from robotctl.control.controller import Controller, Decision
 from robotctl.control.goal_image import goal_from_image
 from robotctl.control.goals import Goal, Objective
-from robotctl.errors import CameraError, LinkError, check_range, check_seed
-from robotctl.perception.calibrate import MAX_SETBACKS, calibration_for, resume
+from robotctl.control.referee import Ending, Referee
+from robotctl.errors import RobotctlError, check_range, check_seed
+from robotctl.perception.calibrate import calibration_for
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.scene import Scene
-from robotctl.robot.messages import Command, Observation, Outcome, Sent
+from robotctl.robot.messages import Move, Observation, Outcome, Sent
 from robotctl.robot.robot import Robot
 
 if TYPE_CHECKING:
     from torch.nn import Module
 
 MAX_ACTIONS = 1000
-MAX_HIDDEN_SHARE = 0.6
-
-Ending = Literal["reached", "unsure", "moved a kept object", "out of actions", "lost the object", "gave up", "stopped"]
-"""`unsure` means that the points seem to be in place, but their object tumbled or spun unseen on the way."""
+UNMOVED_M, TURN_LEVER_M = 0.004, 0.02
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,10 @@ class Step:
     sent: Sent | None
     """None for the last frame."""
     outcome: Outcome | None
-    replan_s: float | None
+    replan_s: float | None = None
     """Tracking and deciding. None where the controller was not asked."""
+    ran_on: bool = False
+    """Whether the command was planned during the one before, and followed it with no pause."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,9 @@ class Glimpse:
     scene: Scene
     objective: Objective
     decision: Decision
-    replan_s: float | None
+    replan_s: float | None = None
+    is_ahead: bool = False
+    """Whether it was planned during the slide that has just ended, which the scene does not show yet."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,7 @@ def push(
     seed: int = 0,
     on_step: Callable[[Glimpse], bool | None] | None = None,
     perceive: Callable[[Calibration, Observation], Scene] = Scene,
+    plan_ahead: bool | None = None,
 ) -> PushResult:
     """Push until every point of `goal` is seen within `tolerance_m` of its place, with the arm lifted away.
 
@@ -92,6 +99,7 @@ def push(
     `robot.stop()`, from any thread, ends the push.
     `on_step` is called before each command, and may block. If it returns True, the loop looks and decides afresh.
     `perceive` puts another tracker in place of `Scene`.
+    With `plan_ahead` the next slide is planned during this one. That is the default unless time is virtual.
     """
     check_range("max_actions", max_actions, 1, MAX_ACTIONS)
     check_range("tolerance_m", tolerance_m, 0.002, 0.1)
@@ -99,118 +107,134 @@ def push(
     stops = robot.stops
     calibration = calibration or calibration_for(robot.rig)
     calibration.check_rig(robot.rig)
-    arm = _Arm(robot, calibration, stops)
-    observation = arm.carry_out(None)[1]
-    scene = perceive(calibration, observation)
+    arm = Arm(robot, calibration, stops)
+    scene = perceive(calibration, arm.finish())
     goal = goal if isinstance(goal, Goal) else goal_from_image(scene, goal)
     objective = Objective(scene, goal)
     if isinstance(controller, str):
         controller = make_controller(controller, robot.rig, calibration, seed, model)
     if check := getattr(controller, "check", None):
         check(objective)
+    if not calibration.lifts:
+        controller = GoingAround(controller, robot.rig, scene)
+    run = _Push(robot, arm, scene, objective, controller, max_actions, tolerance_m, stops, on_step)
+    try:
+        if seen := run.clear_the_view(goal):
+            run.scene = perceive(calibration, seen)
+            run.objective = Objective(run.scene, goal)
+        return run.carry_out(robot.clock.runs_alone if plan_ahead is None else plan_ahead)
+    except BaseException:
+        if arm.sent:  # Nothing is watching the command that is under way.
+            with suppress(RobotctlError):
+                robot.stop()
+        raise
 
-    to_pixels, steps = scene.top.to_pixels, []
 
-    def is_held_up(decision: Decision, replan_s: float | None = None) -> bool:
-        return bool(on_step and robot.stops == stops and on_step(Glimpse(scene, objective, decision, replan_s)))
+@dataclass
+class _Push:
+    robot: Robot
+    arm: Arm
+    scene: Scene
+    objective: Objective
+    controller: Controller
+    max_actions: int
+    tolerance_m: float
+    stops: int
+    on_step: Callable[[Glimpse], bool | None] | None
+    steps: list[Step] = field(default_factory=list)
+    gave_up: bool = False
 
-    while scene.arm_is_in_the_way and is_held_up(Decision(calibration.park)):
-        pass  # Lifting away does not depend on the view, so there is nothing to look at afresh.
-    if scene.arm_is_in_the_way and robot.stops == stops:
-        # Objects that the arm cuts off would be remembered with the wrong shape, so start from a clear view.
-        frame, (sent, observation) = observation.frame, arm.carry_out(calibration.park)
-        steps.append(Step(frame, np.array([start for start, _ in goal.moves]), None, sent, observation.outcome, None))
-        if observation.outcome is Outcome.DONE:
-            scene = perceive(calibration, observation)
-            objective = Objective(scene, goal)
-    referee = _Referee(scene, objective, tolerance_m)
-    tracking_s, gave_up = 0.0, False
-    while True:
-        started_s, left = time.perf_counter(), max_actions - len(steps)
-        points_px = to_pixels(np.array([mark.point_plane for mark in objective.marks]))
-        decision, replan_s = None, None
-        # The last action is kept for lifting away.
-        if not (robot.stops > stops or gave_up or left <= 1 or referee.should_pause(len(steps) / max_actions)):
-            decision = controller.decide(scene, objective)
-            gave_up, replan_s = decision is None, tracking_s + time.perf_counter() - started_s
-        # An arm that met resistance on its way to look is not sent there again.
-        jammed = (
-            bool(steps) and steps[-1].sent == Sent(calibration.park, False) and steps[-1].outcome is Outcome.BLOCKED
+    @property
+    def is_stopped(self) -> bool:
+        return self.robot.stops != self.stops
+
+    @property
+    def left(self) -> int:
+        return self.max_actions - len(self.steps)
+
+    def clear_the_view(self, goal: Goal) -> Observation | None:
+        """Lift away from objects that the arm cuts off, lest they be remembered so. Return the new view, if any."""
+        if not self.scene.arm_is_in_the_way:
+            return None
+        away, before = Decision(look_away(self.robot.rig, self.scene)), self.scene.observations[-1]
+        while not self._is_cleared(Glimpse(self.scene, self.objective, away)):
+            pass  # Lifting away does not depend on the view, so there is nothing to look at afresh.
+        if self.is_stopped:
+            return None
+        sent, seen = self.arm.start(away.command), self.arm.finish()
+        self.steps.append(Step(before.frame, np.array([start for start, _ in goal.moves]), None, sent, seen.outcome))
+        if seen.outcome is Outcome.DONE:
+            return seen
+        self.scene.update(seen)
+        return None
+
+    def carry_out(self, plan_ahead: bool) -> PushResult:
+        scene, objective, arm, to_pixels = self.scene, self.objective, self.arm, self.scene.top.to_pixels
+        referee, tracking_s = Referee(scene, objective, self.tolerance_m), 0.0
+        follow_on = getattr(self.controller, "follow_on", None) if plan_ahead else None
+        ahead: Glimpse | None = None
+        while True:
+            started_s = time.perf_counter() - tracking_s
+            points_px = to_pixels(np.array([mark.point_plane for mark in objective.marks]))
+            # The last action is kept for lifting away.
+            pushes = not (self.is_stopped or self.gave_up or self.left <= 1)
+            pushes = pushes and not referee.should_pause(len(self.steps) / self.max_actions)
+            if arm.sent and ahead:
+                now, sent = ahead, arm.sent
+            else:
+                decided = self._decide(referee, pushes, started_s)
+                if decided and not self._still_holds(decided):
+                    continue
+                if self.is_stopped or decided is None:
+                    self.steps.append(Step(scene.observations[-1].frame, points_px, None, None, None))
+                    ending = "stopped" if self.is_stopped else referee.ending(self.left <= 0 and not self.gave_up)
+                    error_m = float(objective.errors_m().max())
+                    return PushResult(ending, error_m, to_pixels(objective.goals_plane), self.steps)
+                now, sent, started_s = decided, arm.start(decided.decision.command), time.perf_counter()
+
+            before, ahead, sequel = scene.observations[-1], None, None
+            if follow_on and arm.can_run_on and pushes and self.left > 2 and isinstance(sent.command, Move):
+                arm.attend()
+                if onward := follow_on(scene, objective, sent.command):
+                    ahead = Glimpse(scene, objective, onward, time.perf_counter() - started_s, is_ahead=True)
+                    sequel = Sequel(before, onward.command, partial(self._is_cleared, ahead))
+            seen, paths_plane = arm.finish(sequel), now.decision.paths_plane
+            paths_px = None if paths_plane is None else to_pixels(paths_plane)
+            self.steps.append(Step(before.frame, points_px, paths_px, sent, seen.outcome, now.replan_s, now.is_ahead))
+            started_s = time.perf_counter()
+            scene.update(seen, now.decision.expected if seen.outcome is Outcome.DONE else None)
+            tracking_s = arm.checking_s + time.perf_counter() - started_s
+
+    def _decide(self, referee: Referee, pushes: bool, started_s: float) -> Glimpse | None:
+        """The next command, from rest: a push, or else one that clears the view, or else none."""
+        decision = self.controller.decide(self.scene, self.objective) if pushes else None
+        replan_s = time.perf_counter() - started_s if pushes else None
+        self.gave_up |= pushes and decision is None
+        if decision is None and not (self.left == 0 or self._is_jammed() or referee.has_clear_view()):
+            decision = Decision(look_away(self.robot.rig, self.scene))
+        return decision and Glimpse(self.scene, self.objective, decision, replan_s)
+
+    def _is_cleared(self, glimpse: Glimpse) -> bool:
+        return not (self.on_step and not self.is_stopped and self.on_step(glimpse))
+
+    def _still_holds(self, glimpse: Glimpse) -> bool:
+        """Whether a decision may be sent. If not, the scene has taken in a fresh frame."""
+        scene, is_cleared = self.scene, self._is_cleared(glimpse)
+        if is_cleared and (self.is_stopped or not self.arm.is_stale(scene.observations[-1])):
+            return True
+        before = {body: (body.centre_plane, body.lost) for body in scene.bodies}
+        scene.update(self.arm.finish())
+        return (
+            is_cleared
+            and before.keys() == set(scene.bodies)
+            and all(
+                body.lost == lost and norm(body.centre_plane - centre) + TURN_LEVER_M * abs(body.motion[2]) < UNMOVED_M
+                for body, (centre, lost) in before.items()
+            )
         )
-        if decision is None and not (left == 0 or jammed or referee.has_clear_view()):
-            decision = Decision(calibration.park)
-        if decision is not None and is_held_up(decision, replan_s):
-            scene.update(observation := arm.carry_out(None)[1])
-            continue
-        if (stopped := robot.stops > stops) or decision is None:
-            steps.append(Step(observation.frame, points_px, None, None, None, None))
-            ending = "stopped" if stopped else referee.ending(out_of_actions=left <= 1 and not gave_up)
-            return PushResult(ending, float(objective.errors_m().max()), to_pixels(objective.goals_plane), steps)
 
-        frame, (sent, observation) = observation.frame, arm.carry_out(decision.command)
-        paths_px = None if decision.paths_plane is None else to_pixels(decision.paths_plane)
-        steps.append(Step(frame, points_px, paths_px, sent, observation.outcome, replan_s))
-        started_s = time.perf_counter()
-        scene.update(observation, decision.expected if observation.outcome is Outcome.DONE else None)
-        tracking_s = arm.checking_s + time.perf_counter() - started_s
-
-
-class _Arm:
-    """Acts and looks, through a camera or a link that drops and returns."""
-
-    def __init__(self, robot: Robot, calibration: Calibration, stops: int) -> None:
-        self._robot, self._calibration, self._stops = robot, calibration, stops
-        self._setbacks, self.checking_s = 0, 0.0
-
-    def carry_out(self, command: Command | None) -> tuple[Sent | None, Observation]:
-        sent = None if command is None else Sent(command, clamped=False)
-        try:
-            if command is not None:
-                sent = self._robot.send(command, self._stops)
-            observation, self._setbacks = self._robot.observe(), 0
-        except (CameraError, LinkError) as loss:
-            self._setbacks += 1
-            if self._setbacks > MAX_SETBACKS:
-                raise
-            # How much of the command was carried out is unknown.
-            observation = replace(resume(self._robot, None, loss, self._stops), outcome=Outcome.STOPPED)
-        started_s = time.perf_counter()
-        self._calibration.check_view(observation)
-        self.checking_s = time.perf_counter() - started_s
-        return sent, observation
-
-
-class _Referee:
-    """Says, from the tracker alone, when to stop pushing and look, and how a push has ended."""
-
-    def __init__(self, scene: Scene, objective: Objective, tolerance_m: float) -> None:
-        self._scene, self._objective, self._tolerance_m = scene, objective, tolerance_m
-        self._bodies = [group.body for group in objective.groups]
-        self._blind_steps = 0
-
-    def should_pause(self, budget_spent: float) -> bool:
-        objective = self._objective
-        self._blind_steps = self._blind_steps + 1 if self._hidden_share() > MAX_HIDDEN_SHARE else 0
-        # Aim well inside the tolerance while actions last, to leave room for the tracker's own error.
-        share = 0.3 + 0.7 * budget_spent + 0.2 * (not self._scene.tool_is_lowered)
-        objective.aim_m = self._tolerance_m * min(share, 0.9)
-        in_place = all(group.shortfall_m() < objective.aim_m for group in objective.groups)
-        return in_place or self._blind_steps > 2 or any(body.lost for body in self._bodies)
-
-    def has_clear_view(self) -> bool:
-        """Whether lifting away to look could show nothing more."""
-        scene = self._scene
-        return scene.arm_is_parked or (not scene.tool_is_lowered and self._hidden_share() < 0.05)
-
-    def ending(self, out_of_actions: bool) -> Ending:
-        objective = self._objective
-        if any(body.lost for body in self._bodies) or self._hidden_share() > MAX_HIDDEN_SHARE:
-            return "lost the object"
-        if max(objective.errors_m().max(), *(group.shortfall_m() for group in objective.groups)) >= self._tolerance_m:
-            return "out of actions" if out_of_actions else "gave up"
-        if objective.kept_shift_m() >= self._tolerance_m:
-            return "moved a kept object"
-        return "reached" if all(mark.doubt_m < self._tolerance_m for mark in objective.marks) else "unsure"
-
-    def _hidden_share(self) -> float:
-        return max(body.hidden_share for body in self._bodies)
+    def _is_jammed(self) -> bool:
+        """An arm that met resistance on its way to look is not sent there again."""
+        calibration = self.scene.calibration
+        blocked = bool(self.steps) and self.steps[-1].outcome is Outcome.BLOCKED
+        return blocked and (self.steps[-1].sent == Sent(calibration.park, False) or not calibration.lifts)

@@ -1,6 +1,7 @@
 """One replan's scene, encoded once, and what plans cost in it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +23,16 @@ EDGE_M = 0.0015
 """Plans stay this far inside the envelope, so that none is clamped."""
 
 
+class Scored(NamedTuple):
+    plans: Tensor
+    """(..., 1 + horizon, 2), as bounded."""
+    totals_m: Tensor
+    costs_m: Tensor
+    """(..., 1 + horizon), after each step, as are the spots' places and sigmas."""
+    spots_plane: Tensor
+    sigmas_m: Tensor
+
+
 @dataclass(frozen=True)
 class Problem:
     """The search's side that lives on the model's device. Its plans start with a displacement, which is 0 to stay."""
@@ -38,6 +49,8 @@ class Problem:
     cell_m: float
     first_cell: Tensor
     """(2,), from the tool."""
+    begun: Tensor | None = None
+    """(2,), a slide that is under way, and so the first move of every plan."""
 
     def bound(self, plans: Tensor) -> Tensor:
         """The nearest plans (N, 1 + horizon, 2) that keep to the envelope and land in the middle of a cell."""
@@ -45,6 +58,8 @@ class Problem:
         first_cell, (low, high) = self.first_cell[:, None], self.reach[..., None]
         tool = (((start - first_cell) / self.cell_m).round() * self.cell_m + first_cell) * start.any(0)
         bounded = [tool]
+        if self.begun is not None:
+            moves[0] = self.begun[:, None].expand_as(start)
         for move in moves:
             bounded.append(self._shorten((tool + self._shorten(move)).clamp(low, high) - tool))
             tool = tool + bounded[-1]
@@ -54,22 +69,25 @@ class Problem:
         most_m = self.step_m * (1 - 1e-6)  # Rounding must not take a move past the limit.
         return moves * (most_m * moves.square().sum(0).clamp(min=most_m**2).rsqrt())
 
-    def score(self, plans: Tensor) -> tuple[Tensor, ...]:
-        """Plans (..., 1 + horizon, 2) as bounded, their costs, and the spots' means and sigmas after each step."""
+    def score(self, plans: Tensor) -> Scored:
         flat = self.bound(plans.flatten(0, -3))
         points = self.forecast(as_actions(flat))
         path = torch.view_as_complex(flat).cumsum(1) + torch.view_as_complex(self.tool)
-        costs, lands = self.cost(points, path), flat[:, 0].any(1)
+        costs = self.cost(points, path)
+        parts = flat, self.total(costs, path[:, 0], flat[:, 0].any(1)), costs, points.mean_plane, points.sigma_m
+        return Scored(*(part.unflatten(0, plans.shape[:-2]) for part in parts))
+
+    def total(self, costs: Tensor, starts: Tensor, lands: Tensor) -> Tensor:
+        """What plans cost in all (N,), from their costs after each step, and where on the table they start."""
         # A plan may stop at its best moment. Averaging over time rewards getting there soon, and a
         # landing takes one action longer.
         so_far = costs[:, 1:].cummin(1).values
         timeline = so_far.sum(1) + torch.where(lands, costs[:, 0], so_far[:, -1])
         total = (timeline / costs.shape[1] + so_far[:, -1]) / 2
         # For a robot that cannot lift, a long way around spreads a plan's gain over more actions.
-        detours, horizon = torch.where(lands, self.detours.at(path[:, 0], "nearest"), 0), so_far.shape[1]
+        detours, horizon = torch.where(lands, self.detours.at(starts.detach(), "nearest"), 0), so_far.shape[1]
         total = total + (costs[:, 0] - total).relu() * (1 - horizon / (detours + horizon)) + LANDING_COST_M * lands
-        total = total.masked_fill(detours.isinf(), torch.inf)
-        return tuple(part.unflatten(0, plans.shape[:-2]) for part in (flat, total, points.mean_plane, points.sigma_m))
+        return total.masked_fill(detours.isinf(), torch.inf)
 
 
 def as_actions(plans: Tensor) -> Tensor:

@@ -68,6 +68,8 @@ class Push(Job):
         self._replan_ms = plan["replan_ms"] or self._replan_ms
         with self.changed:
             waits = self._held or self._disturbed or self.allowance < 1
+            if waits and glimpse.is_ahead:  # A pause shows things as they are, so let the loop look first.
+                return True
             self._disturbed = False
             if not (waits or self.cancelled):
                 self.allowance -= 1
