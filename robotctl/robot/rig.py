@@ -3,6 +3,7 @@
 import math
 import re
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
@@ -201,14 +202,22 @@ def load_rig(source: RigSource = "sim") -> Rig:
     path = Path(source).expanduser()
     if not path.is_file():
         raise RigError(f"There is no rig file {path}; give 'sim', a TOML rig file or tcp://HOST:PORT.")
+    return read_settings(path, "rig", lambda document: _validate(document, path.resolve()))
+
+
+def read_settings(path: Path, what: str, validate: Callable[[dict[str, Any]], SettingsT]) -> SettingsT:
+    """Read a TOML file of format 1, with keys in any letter case. `validate` may raise `ValueError`."""
     if path.stat().st_size > MAX_RIG_BYTES:
-        raise RigError(f"{path} is larger than {MAX_RIG_BYTES:,} bytes; give a TOML rig file.")
+        raise RigError(f"{path} is larger than {MAX_RIG_BYTES:,} bytes; give a TOML {what} file.")
     try:
-        return _validate(_lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig"))), path.resolve())
+        document = _lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+        if (version := document.get("format_version", 1)) != 1:
+            raise ValueError(f"format_version is {version!r}; this robotctl reads version 1")
+        return validate(document)
     except UnicodeDecodeError:
-        raise RigError(f"Rig {path} is not UTF-8 text; save it as UTF-8.") from None
+        raise RigError(f"{what.capitalize()} {path} is not UTF-8 text; save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        raise RigError(f"Fix rig {path}: {explain(error)}.") from None
+        raise RigError(f"Fix {what} {path}: {explain(error)}.") from None
 
 
 def transport_for(address: str) -> "Transport":
@@ -235,8 +244,6 @@ def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
 def _validate(document: dict[str, Any], path: Path | None) -> Rig:
     from robotctl.robot.bringup import UNKNOWN_WORKSPACE, recorded_tables  # That module builds on this one.
 
-    if document.get("format_version", 1) != 1:
-        raise ValueError(f"format_version is {document['format_version']!r}; this robotctl reads version 1")
     if not isinstance(document.get("driver"), str):
         raise ValueError('driver is missing; start the file with a line such as driver = "sim"')
     for reserved in document.keys() & {"options", "path", "address"}:
