@@ -1,7 +1,6 @@
 """Pushing with a distilled policy: one pass of a small network, and no predictions."""
 
 import numpy as np
-import torch
 
 from robotctl.arrays import Array, as_complex, as_xy, shorten
 from robotctl.control.candidates import LANDS, SLIDES, Candidates
@@ -26,8 +25,7 @@ class PolicyController:
     """It has the planner's routes, its memory of dead ends and its rule for where to land."""
 
     def __init__(self, rig: Rig, network: PolicyNetwork, rng: np.random.Generator) -> None:
-        self._rig, self._network, self._rng = rig, network, rng
-        self._device = network.head.weight.device
+        self._rig, self._score, self._rng = rig, network.frozen(), rng
         self._router, self._setbacks = Router(), Setbacks()
         self._has_just_landed = False
 
@@ -63,10 +61,6 @@ class PolicyController:
         scores[: SLIDES * (not scene.tool_is_lowered)] = -np.inf
         best = np.argsort(-scores.max(1))[:count]
         return candidates.plans(self._rig.limits.step_m, horizon)[best, scores[best].argmax(1)]
-
-    @torch.inference_mode()
-    def _score(self, features: Array) -> Array:
-        return self._network(torch.from_numpy(features).to(self._device)).numpy(force=True)
 
     def _endangers(self, scene: Scene, leg: Leg, candidates: Candidates) -> Array:
         """Whether each candidate's first move closes in on a protected body, or on another that is next to one."""

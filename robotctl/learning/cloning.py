@@ -11,12 +11,12 @@ BATCH = 32
 BEST, OTHERS = 12, 28
 """Of each state's pushes, a step sees the expert's favourites and a sample of the rest."""
 EPOCHS, MIN_STEPS = 16, 300
-LEARNING_RATE, WEIGHT_DECAY = 6e-3, 0.05
+LEARNING_RATE, WEIGHT_DECAY = 1e-2, 0.05
 
 
 def fit(network: PolicyNetwork, labels: Labels, rng: np.random.Generator) -> None:
     """Minimise the cross-entropy from the expert's choice of push to the policy's."""
-    device, steps = network.head.weight.device, max(EPOCHS * len(labels) // BATCH, MIN_STEPS)
+    device, steps = network.device, max(EPOCHS * len(labels) // BATCH, MIN_STEPS)
     optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=WEIGHT_DECAY, fused=True)
     ranked = labels.regrets.amin(-1).argsort(stable=True)
     for step in range(steps):
@@ -36,7 +36,7 @@ def regret(network: PolicyNetwork, labels: Labels) -> float:
     """The mean regret of the pushes that the policy would pick."""
     picked = []
     for features, regrets in zip(labels.features.split(256), labels.regrets.split(256), strict=True):
-        features, regrets = (values.to(network.head.weight.device).float() for values in (features, regrets))
+        features, regrets = (values.to(network.device).float() for values in (features, regrets))
         picked.append(regrets.flatten(1).gather(1, _logits(network, features, regrets).argmax(1, keepdim=True)))
     return float(torch.cat(picked).mean())
 

@@ -21,6 +21,7 @@ from robotctl.evaluation.own_rig.tasks import draw_task
 from robotctl.learning.labels import Labels
 from robotctl.models.predictor import Predictor
 from robotctl.perception.calibration import Calibration
+from robotctl.perception.detour import park
 from robotctl.perception.scene import Scene
 from robotctl.robot.rig import Rig
 from robotctl.robot.robot import Robot, connect
@@ -111,7 +112,7 @@ def set_task(robot: Robot, calibration: Calibration, suite: str, seed: int, stop
     calibration.check_view(observation := robot.observe())
     scene = Scene(calibration, observation)
     if scene.arm_is_in_the_way:
-        robot.send(calibration.park, stops)
+        park(robot, calibration, stops)
         scene = Scene(calibration, robot.observe())
     goal = draw_task(scene, suite, seed, fewest=1)
     if not keep:
