@@ -1,6 +1,9 @@
+from .campaign.run import run_campaign as run_campaign
 from .collect.collector import collect_episodes as collect_episodes
 from .control.animation import save_animation as save_animation
 from .control.controller import Decision as Decision
+from .control.foresight import Foresight as Foresight
+from .control.foresight import ForesightConfig as ForesightConfig
 from .control.goal_image import read_image as read_image
 from .control.goals import Goal as Goal
 from .control.loop import Glimpse as Glimpse
@@ -25,6 +28,7 @@ from .errors import ArmFault as ArmFault
 from .errors import CameraError as CameraError
 from .errors import LinkError as LinkError
 from .errors import RobotctlError as RobotctlError
+from .evaluation.predictions import score_predictions as score_predictions
 from .evaluation.report import write_report as write_report
 from .evaluation.showcase import demo as demo
 from .evaluation.trials import evaluate as evaluate

@@ -18,7 +18,11 @@ Objects = Annotated[
 ]
 Controller = Annotated[
     str,
-    Option(metavar="C", help="mpc, mppi, slq, policy, dqn, servo, to-goal, random or still; for eval, also oracle."),
+    Option(
+        metavar="C",
+        help="mpc, mppi, slq, policy, dqn, servo, to-goal, random or still. "
+        "With a video model, mpc or mpc-probability. For eval, also oracle.",
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 

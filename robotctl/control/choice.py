@@ -19,7 +19,9 @@ PLANNERS = ("mpc", "mppi", "slq")
 """`mpc` refines its plans by the cross-entropy method, and `slq` then polishes the best."""
 LEARNERS = {"policy": "robotctl.control.policy:PolicyController", "dqn": "robotctl.control.dqn:DqnController"}
 BASELINES = ("servo", "to-goal", "random", "still")
-CONTROLLERS = (*PLANNERS, *LEARNERS, *BASELINES)
+FORESIGHT_COSTS = {"mpc": "distance", "mpc-probability": "probability"}
+"""With a video model, the published planner is used, with either of its costs."""
+CONTROLLERS = (*PLANNERS, "mpc-probability", *LEARNERS, *BASELINES)
 
 
 def load_for(controller: str, path: Path | str | None = None, device: str = "auto") -> Any:
@@ -51,7 +53,9 @@ def make_controller(
     if name in LEARNERS:
         return pkgutil.resolve_name(LEARNERS[name])(rig, network, rng)
     if _arch(network) != "rigid":
-        return pkgutil.resolve_name("robotctl.control.foresight:Foresight")(rig, network, rng)
+        from robotctl.control.foresight import Foresight, ForesightConfig
+
+        return Foresight(rig, network, rng, ForesightConfig(cost=FORESIGHT_COSTS[name]))
     from robotctl.control.mpc import PRESETS, Mpc
 
     return Mpc(rig, network, rng, PRESETS[name])
@@ -64,7 +68,9 @@ def _arch(network: "Module") -> str:
 
 def _suited(controller: str, network: "Module") -> Any:
     arch = _arch(network)
-    fitting = (arch,) if arch in LEARNERS else (*PLANNERS, "oracle") if arch == "rigid" else ("mpc",)
+    fitting = (arch,) if arch in LEARNERS else (*PLANNERS, "oracle") if arch == "rigid" else tuple(FORESIGHT_COSTS)
     if controller not in fitting:
         raise ModelError(f"{controller} cannot use a {arch} model; give another --model, or --controller {fitting[0]}.")
+    if check_pushes := getattr(network, "check_pushes", None):
+        check_pushes()
     return network

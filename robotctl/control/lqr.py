@@ -1,6 +1,5 @@
 """Finite-horizon LQR, and sequential linear-quadratic control (iLQR) on top of it, for any smooth system."""
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
@@ -120,7 +119,7 @@ def slq(
 
     states, actions, cost = roll_out(lambda t, _: actions[t, None], 1)
     quadratic = None
-    for _ in itertools.takewhile(lambda _: damping < MAX_DAMPING, range(iterations)):
+    for _ in range(iterations):
         quadratic = quadratic or system.expand(states, actions)
         try:
             policy = lqr(quadratic, low - actions, high - actions, damping)
@@ -131,7 +130,7 @@ def slq(
         gain = cost - new_cost
         if gain > 0:
             states, actions, cost, quadratic = new_states, new_actions, new_cost, None
-        if abs(gain) <= tolerance * abs(cost):
+        if abs(gain) <= tolerance * abs(cost) or damping > MAX_DAMPING:
             break
         damping = max(damping / 3, MIN_DAMPING) if gain > 0 else damping * 10
     return actions, cost

@@ -42,12 +42,20 @@ class Layers:
             flow_px[box][on] = self._top.to_pixels(as_xy(moved)) - _pixels(box)[on]
         return flow_px
 
+    def masks(self, centres: Array, turns: Array) -> Array:
+        owners = np.zeros(self._observation.frame.shape[:2], int)
+        for index in self._back_to_front(centres):
+            box, _, on = self._place(*self._bodies[index], centres[index], turns[index])
+            owners[box][on] = 1 + index
+        return np.eye(1 + len(self._bodies), dtype=np.float32)[owners]
+
+    def _back_to_front(self, centres: Array) -> list[int]:
+        return np.argsort(-np.abs(centres - complex(*self._calibration.camera.eye_table[:2]))).tolist()
+
     def draw(self, centres: Array, turns: Array, tool: complex, lowered: bool) -> Array:
         calibration, frame = self._calibration, self._calibration.background.image.copy()
-        eye = complex(*calibration.camera.eye_table[:2])
-        for index in np.argsort(-np.abs(centres - eye)):
-            mask, start = self._bodies[int(index)]
-            box, source, on = self._place(mask, start, centres[index], turns[index])
+        for index in self._back_to_front(centres):
+            box, source, on = self._place(*self._bodies[index], centres[index], turns[index])
             frame[box][on] = interpolate(self._paint, self._top.to_pixels(as_xy(source)).astype(np.float32))[on]
         tip_table = self._observation.arm.tip_table
         rod_now = tool_mask(calibration.camera, calibration.tool, tip_table, margin_px=0) > 0

@@ -66,6 +66,10 @@ class Predictor(torch.nn.Module, ABC, Generic[State]):
     def decode(self, state: State) -> Array:
         """RGB frames, uint8, (N, height, width, 3)."""
 
+    def masks(self, state: State) -> Array:
+        """Each layer's share of each pixel of `decode`, (N, height, width, layers). The background is first."""
+        return np.ones_like(self.decode(state)[..., :1], np.float32)
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device

@@ -1,6 +1,6 @@
 """The default predictor: each object is a layer of the image that a small network slides and turns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -216,11 +216,14 @@ class RigidPredictor(Predictor[RigidState]):
         return state.riders.points(*state.belief.bodies)
 
     def flow(self, state: RigidState) -> Array:
-        placed = state.belief.placed
-        centres, turns = (values.numpy(force=True) for values in (placed.centres, placed.turns))
-        return np.stack(list(map(state.layers.flow, centres, turns)))
+        return _for_each(state.layers.flow, *state.belief.bodies[:2])
+
+    def masks(self, state: RigidState) -> Array:
+        return _for_each(state.layers.masks, *state.belief.bodies[:2])
 
     def decode(self, state: RigidState) -> Array:
-        placed = state.belief.placed
-        columns = (placed.centres, placed.turns, placed.tool, state.lowered)
-        return np.stack(list(map(state.layers.draw, *(values.numpy(force=True) for values in columns))))
+        return _for_each(state.layers.draw, *state.belief.bodies[:2], state.belief.placed.tool, state.lowered)
+
+
+def _for_each(draw: Callable[..., Array], *columns: Tensor) -> Array:
+    return np.stack(list(map(draw, *(values.numpy(force=True) for values in columns))))
