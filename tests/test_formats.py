@@ -199,6 +199,7 @@ def test_a_long_video_becomes_episodes_that_lose_no_action(tmp_path, monkeypatch
         ',dx,dy\n0,"0.5",-1\n1,.2,+3\n',
         "# dx dy\n5.0e-01 -1.0e+00\n2.0e-01  3.0e+00\n",
         "0.5,-1\n0.2,3",
+        "dx,dy,Remarks\n0.5,-1,checked\n0.2,3,\n",
         "reward,Action X,Action Y\n9,0.5,-1\n9,0.2,3\n",
     ],
 )

@@ -153,7 +153,9 @@ def _density(axes: Axes, title: str, values: Array, names: Sequence[str], corner
     else:
         limits = None if corners is None else np.c_[corners.min(0), corners.max(0)]
         cells = int(np.clip(np.sqrt(len(values) / 4), 12, MAP_CELLS))
-        image = axes.hist2d(*values[:, :2].T.astype(float), bins=cells, range=limits, cmin=1, vmin=0)[3]
+        across, up = values[:, :2].T.astype(float)
+        image = axes.hist2d(across, up, bins=cells, range=limits, cmin=1, vmin=0)[3]
         axes.figure.colorbar(image, ax=axes, label="count")
         axes.set_ylabel(names[1], parse_math=False)
+    axes.locator_params(nbins=5)
     axes.set_xlabel(names[0], parse_math=False)

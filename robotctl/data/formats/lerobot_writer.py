@@ -58,7 +58,8 @@ class LeRobotWriter:
         self._write_meta()
 
     def _write_file(self, episode: tuple[Array, dict[str, Array]] | None, more: Iterator[Any]) -> None:
-        layout, rows, first_frame = self._layout, [], self.frames
+        layout, first_frame = self._layout, self.frames
+        rows: list[dict[str, Any]] = []
         place = {"chunk_index": self._files // FILES_PER_CHUNK, "file_index": self._files % FILES_PER_CHUNK}
         data = self._root / DATA_PATH.format(**place)
         video = self._root / VIDEO_PATH.format(**place, video_key=layout.camera)

@@ -15,9 +15,9 @@ _ROLES = {
     "counter": r"(frame|step|index)([ _]?(index|idx|id|number|no))?",
     "episode": r"episode([ _]?(index|idx|id|number|no))?",
     "file": r"(file|image)([ _]?(name|path|file))?|path",
-    "time": r"|t|t_s|.*time.*|date|unnamed.*",
     "state": r"(state|observation).*",
     "action": r"action.*",
+    "ignored": r"|t|t_s|.*time.*|date|unnamed.*|(note|remark|comment)s?",
     "other": r".*",
 }
 
@@ -84,7 +84,7 @@ def _read_rows(path: Path) -> list[Row]:
     if "\0" in text:
         raise ValueError("the text is not UTF-8; save it as CSV UTF-8")
     lines = [line.strip() for line in text.splitlines() if re.search(r"\d", line)] or [""]
-    delimiter = next((mark for mark in ";\t|," if mark in lines[len(lines) // 2]), " ")
+    delimiter = next((mark for mark in ";\t|, " if mark in lines[len(lines) // 2]), ",")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     return [(line, cells) for line, cells in rows if any(cells)]
