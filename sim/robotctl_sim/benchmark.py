@@ -29,6 +29,7 @@ class WatchedDriver(SimDriver):
     def __init__(self, rig: Rig, clock: Clock) -> None:
         super().__init__(rig, clock, solid_arm=True)
         self.on_capture: Callable[[], None] = lambda: None
+        self._reach = [corner.tolist() for corner in rig.workspace.bounds(rig.workspace.rim_reach_m)]
         self.forget()
 
     def capture(self) -> tuple[Array, float]:
@@ -50,12 +51,12 @@ class WatchedDriver(SimDriver):
         world = self.world
         world.sync_arm()
         for body in (*world.table, *world.objects):
-            links = {point[3] for point in world.bullet.getClosestPoints(world.arm, body, 0.0)}
-            # The base stands on the table, and the rod is there to touch objects.
-            allowed = {world.rod} if body in world.objects else set(range(-1, world.joints[0]))
-            self.collided |= bool(links - allowed)
-        centres = np.reshape([world.pose(body)[0][:2] for body in world.objects], (-1, 2))
-        self.left_workspace |= bool((self.rig.workspace.overhang(centres) > self.rig.workspace.rim_reach_m).any())
+            for point in world.bullet.getClosestPoints(world.arm, body, 0.0):
+                # The base stands on the table, and the rod is there to touch objects.
+                self.collided |= point[3] != world.rod if body in world.objects else point[3] >= world.joints[0]
+        (left, near), (right, far) = self._reach
+        for (x, y, _), _ in map(world.bullet.getBasePositionAndOrientation, world.objects):
+            self.left_workspace |= x < left or x > right or y < near or y > far
 
 
 class SimBenchmark:

@@ -10,6 +10,8 @@ from robotctl_sim.bullet import Bullet, pybullet
 
 NEAR_M, FAR_M = 0.1, 4.0
 LIGHT_DIRECTION = (0.35, -0.45, 1.0)
+TOWARD_LIGHT = np.array(LIGHT_DIRECTION) / np.linalg.norm(LIGHT_DIRECTION)
+AMBIENT, DIFFUSE = 0.55, 0.48
 
 
 class Pinhole:
@@ -35,8 +37,8 @@ class Pinhole:
             self._view,
             self._projection,
             lightDirection=LIGHT_DIRECTION,
-            lightAmbientCoeff=0.55,
-            lightDiffuseCoeff=0.48,
+            lightAmbientCoeff=AMBIENT,
+            lightDiffuseCoeff=DIFFUSE,
             lightSpecularCoeff=0.0,
             renderer=bullet.ER_TINY_RENDERER,
             flags=0 if with_bodies else bullet.ER_NO_SEGMENTATION_MASK,

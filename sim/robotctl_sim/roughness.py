@@ -7,8 +7,7 @@ import numpy as np
 
 from robotctl.arrays import Array, norm, shorten
 from robotctl.perception.images import interpolate
-from robotctl_sim.bullet import Bullet
-from robotctl_sim.camera import LIGHT_DIRECTION, Pinhole, SimCamera
+from robotctl_sim.camera import TOWARD_LIGHT, Pinhole, SimCamera
 
 CAMERA_SHIFT_M, CAMERA_TURN_RAD = 0.05, math.radians(10)
 RADIAL_DISTORTION = -0.15
@@ -51,22 +50,21 @@ class RoughOptics:
 
     def __init__(self, camera: SimCamera, middle_table: Array) -> None:
         self._camera = camera
-        toward_lamp = np.array(LIGHT_DIRECTION) / np.linalg.norm(LIGHT_DIRECTION)
-        self._lamp = Pinhole(middle_table + 2.5 * toward_lamp, middle_table, np.array([0, 0, 1.0]), 14, 224, 224)
+        self.lamp = Pinhole(middle_table + 2.5 * TOWARD_LIGHT, middle_table, np.array([0, 0, 1.0]), 14, 224, 224)
         self._ideal_px = camera.undistort(camera.pixels).astype(np.float32)
-        self._lamp_from_camera = self._lamp.raster_from_table @ np.linalg.inv(camera.raster_from_table)
+        self._lamp_from_camera = self.lamp.raster_from_table @ np.linalg.inv(camera.raster_from_table)
         self._across = np.linspace(-1, 1, camera.width, dtype=np.float32)[:, None]
         self.reset(np.random.default_rng(0))
 
     def reset(self, rng: np.random.Generator) -> None:
         self._rng, self._phase_rad = rng, rng.uniform(0, 2 * math.pi)
 
-    def develop(self, bullet: Bullet, frame: Array, depth: Array, age_s: float) -> Array:
-        """`depth` is the frame's depth buffer, and `age_s` the time since the scene was laid out."""
+    def develop(self, frame: Array, depth: Array, lamp_depth: Array, age_s: float) -> Array:
+        """The depth buffers are the camera's and the lamp's, and `age_s` is the time since the scene was laid out."""
         raster = np.dstack([self._camera.pixels.astype(np.float32), depth])
         from_lamp = cv2.perspectiveTransform(raster, self._lamp_from_camera)
-        nearest = interpolate(cv2.dilate(self._lamp.render(bullet)[1], None), np.ascontiguousarray(from_lamp[..., :2]))
-        shaded = self._lamp.range_m(from_lamp[..., 2]) > self._lamp.range_m(nearest) + 0.006
+        nearest = interpolate(cv2.dilate(lamp_depth, None), np.ascontiguousarray(from_lamp[..., :2]))
+        shaded = self.lamp.range_m(from_lamp[..., 2]) > self.lamp.range_m(nearest) + 0.006
         light = 1 - (1 - SHADOW_BRIGHTNESS) * cv2.GaussianBlur(shaded.astype(np.float32), (0, 0), frame.shape[1] / 200)
         # Most of the drift is the whole room's; a fifth of it comes from a window on one side.
         phase_rad = self._phase_rad + 2 * math.pi * age_s / LIGHT_PERIOD_S

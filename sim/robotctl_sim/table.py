@@ -1,5 +1,6 @@
 """The table: a flat top inside a slippery sloped rim, off which objects slide back."""
 
+import functools
 import math
 from pathlib import Path
 
@@ -27,16 +28,22 @@ def _rim_faces(workspace: Workspace) -> list[Array]:
     return [np.array([foot[i - 1], crest[i - 1], crest[i], foot[i]]) for i in range(4)]
 
 
+@functools.cache  # PyBullet never lets go of a vertex that it was given, so it always gets the same ones.
+def _wedges(workspace: Workspace) -> list[list[list[float]]]:
+    solids = [np.vstack([face, face * (1, 1, 0) - (0, 0, 0.02)]) for face in _rim_faces(workspace)]
+    return (np.array(solids) - (0, 0, 0.001)).tolist()  # PyBullet pads convex hulls by a millimetre.
+
+
 def add_table(bullet: Bullet, workspace: Workspace, friction: float) -> list[int]:
     """Add the invisible solid table and rim, and return their bodies."""
     middle = np.mean(workspace.bounds(), axis=0)
-    bodies = [bullet.load_solid(Path(__file__).with_name("table.urdf"), basePosition=[*middle, -0.05])]
+    # What never moves gives the same contacts in maximal coordinates, and costs less.
+    urdf = Path(__file__).with_name("table.urdf")
+    bodies = [bullet.load_solid(urdf, basePosition=[*middle, -0.05], useMaximalCoordinates=True)]
     bullet.changeDynamics(bodies[0], -1, lateralFriction=friction)
-    for face in _rim_faces(workspace) if workspace.rim_slope_deg > 0 else []:
-        below = face * (1, 1, 0) - (0, 0, 0.02)
-        # PyBullet pads convex hulls by a millimetre.
-        wedge = bullet.createCollisionShape(bullet.GEOM_MESH, vertices=np.vstack([face, below]) - (0, 0, 0.001))
-        bodies.append(bullet.createMultiBody(0, wedge))
+    for vertices in _wedges(workspace) if workspace.rim_slope_deg > 0 else []:
+        wedge = bullet.createCollisionShape(bullet.GEOM_MESH, vertices=vertices)
+        bodies.append(bullet.createMultiBody(0, wedge, useMaximalCoordinates=True))
         bullet.changeDynamics(bodies[-1], -1, lateralFriction=RIM_FRICTION)
     for body in bodies:
         bullet.changeVisualShape(body, -1, rgbaColor=[0, 0, 0, 0])

@@ -74,6 +74,7 @@ class World:
             model = ARMS[self.settings.arm]
             self.base_table = middle + np.array([-model.setback_m, 0, model.pedestal_m])
             self.kinematics = _kinematics(self.settings.arm, rig.tool, *map(tuple, box - self.base_table))
+        self._rim_m = float(rig.push_height(low))
         self._sweep = LEANING_SWEEP if self.settings.arm == "so101" else 1.0
         self._urdf = arm_urdf(self.settings.arm, rig.tool, solid_arm)
         relative_to = rig.path.parent if rig.path else Path.cwd()
@@ -91,6 +92,10 @@ class World:
 
     def _lay_out(self, rng: np.random.Generator, kind: SceneKind, count: int) -> bool:
         names = [self.settings.objects[i] for i in rng.integers(len(self.settings.objects), size=count)]
+        # Some file systems stall on a file that is written over.
+        for path in Path(self._scratch.name).iterdir():
+            path.unlink()
+        self.studio.forget()
         sets = [self._object_set(name, kind == "play") for name in names]
         items = [draw(rng, Path(self._scratch.name) / f"object{i}") for i, draw in enumerate(sets)]
         bullet, physics = self.bullet, self.settings.physics
@@ -130,7 +135,7 @@ class World:
             self._command(self.kinematics.joints(tip - self.base_table).tolist())
             bullet.stepSimulation()
         self._tip_table, self._ceiling_m = tip_table, math.inf
-        if end[2] > start[2]:
+        if end[2] > max(start[2], self._rim_m):
             self._find_ceiling()
         return self._feel()
 
@@ -210,6 +215,8 @@ class World:
         may_fly = self._lull.is_total and lowest_m > FLOOR_M
         if not (may_fly and self._clearance_m > 0):
             self.sync_arm()
+            if may_fly and lowest_m > self._rim_m:
+                self._find_ceiling()
             self._clearance_m = self._lull.clearance_m() - step_m if may_fly else 0.0
         if self._clearance_m <= 0:
             self._lull.review(step_m, TICK_S)
@@ -241,8 +248,7 @@ class World:
     def _find_ceiling(self) -> None:
         """Note the height above which the tool can touch nothing, if nothing is moving."""
         if self.settings.physics.skip_free_flight and self.objects_rest():
-            rim_m = float(self.rig.push_height(self.rig.workspace.reach[0]))
-            self._ceiling_m = max([rim_m, *(self.bullet.getAABB(body)[1][2] for body in self.objects)]) + 0.002
+            self._ceiling_m = max([self._rim_m, *(self.bullet.getAABB(body)[1][2] for body in self.objects)]) + 0.002
 
     def _add_arm(self) -> None:
         bullet = self.bullet
