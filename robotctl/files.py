@@ -70,6 +70,8 @@ def publish_folder(path: Path) -> Iterator[Path]:
     path = path.resolve()
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise DataError(f"{path} is in use and would be overwritten; choose a new or an empty folder for --out.")
+    if path.is_mount() or path == Path.cwd():
+        raise DataError(f"{path} cannot be replaced; give --out a new folder inside it.")
     work = path.with_name(f".{path.name}.unfinished")
     with claim(work):
         try:
