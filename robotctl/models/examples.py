@@ -29,6 +29,7 @@ MOTION, TURN_SEEN, SLIP, COLUMNS = slice(FEATURES, FEATURES + 3), FEATURES + 3, 
 object's points may have gone besides, by tumbling."""
 
 
+@torch.inference_mode()
 def episode_examples(episode: Episode) -> dict[str, Tensor]:
     """`pushes` are each push that may have moved a body, and its mirror image. `runs` are several in a row."""
     scene, recorder = Scene(episode.calibration, episode.observations[0], thorough=True), RunRecorder()
@@ -72,7 +73,7 @@ class Extraction:
 
     @property
     def path(self) -> Path:
-        identity = f"{COLUMNS} {RUN_BYTES} {self.shard.header.model_dump_json()} {self.shard.path.stat().st_size}"
+        identity = f"{COLUMNS} {RUN_BYTES} {self.shard.header.model_dump_json()} {self.shard.bytes}"
         return self.folder / f"examples-{hashlib.sha256(identity.encode()).hexdigest()[:20]}.safetensors"
 
     def run(self) -> tuple[Path, int]:

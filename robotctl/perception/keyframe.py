@@ -151,9 +151,10 @@ class Keyframe:
                 poses, weights = poses - step[:, :3], weights - step[:, 3:]
                 if (step * gradient).sum(1).max() < SETTLED_GAIN:
                     break
-            residuals, clear, softness = self._compare(
-                sketch, level, self._carry(poses, self._heights_with(weights))[0]
-            )
+            if len(poses) == 1 and level == 0:
+                continue
+            places = self._carry(poses, self._heights_with(weights))[0]
+            residuals, clear, softness = self._compare(sketch, level, places)
             change = weights - self._weights
             costs = self._costs(clear, softness) + (change @ self._precision * change).sum(1) + surprise(poses)
             # Starts that have met, or fallen far behind, go no further.

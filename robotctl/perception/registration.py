@@ -8,7 +8,7 @@ import numpy as np
 
 from robotctl.arrays import Array, wrap
 from robotctl.perception.images import grow
-from robotctl.perception.template import FOOT, HEAD, LID, OUTLINE_POINTS, Template
+from robotctl.perception.template import COLOUR_POINTS, FOOT, HEAD, LID, OUTLINE_POINTS, Template
 from robotctl.perception.topview import TopView, View, sample_cells
 
 OUTLINE_SIGMA_M = 0.0012
@@ -21,10 +21,15 @@ MIN_TURN_EVIDENCE = 20.0
 RIVAL_COST = 15.0
 STEPS = np.array([0.0007, 0.0007, 0.02, 0.002])
 _STENCIL = np.vstack([np.zeros(4), np.diag(STEPS), -np.diag(STEPS)])
-SETTLED_STEPS = 0.1
+SETTLED_STEPS = 0.3
+"""The search ends when the start that fits best moves by less than this."""
 MARGIN_CELLS = 12
 """Around all the places where a search starts."""
+_IDENTITY = np.eye(4)
 _COLOURS_ONLY = np.array([1, 1, 1, 0], np.float32)
+_COLOUR_SCALES = np.tile(_COLOURS_ONLY / COLOUR_SIGMA, COLOUR_POINTS)
+_COLOUR_COLUMNS = slice(OUTLINE_POINTS, OUTLINE_POINTS + 4 * COLOUR_POINTS)
+"""Of the residuals. The outline's come before them, and those of claimed points after."""
 
 
 @dataclass(frozen=True)
@@ -66,11 +71,11 @@ class Registration:
             products = (residuals[:, 1:5] * weight[:, None]) @ residuals[:, :5].mT
             evidence, surprise = products[..., 1:] / 4, (poses - expected) / sigma
             pull = (STEPS / sigma) / (1 + surprise**2)
-            hessian = evidence + np.eye(4) * (pull * STEPS / sigma + 0.02)[:, None]
+            hessian = evidence + _IDENTITY * (pull * STEPS / sigma + 0.02)[:, None]
             steps = np.linalg.solve(hessian, (products[..., 0] / 2 + pull * surprise)[..., None])[..., 0]
             poses = poses - np.minimum(np.maximum(steps, -8), 8) * STEPS
             poses[:, 3] = np.minimum(np.maximum(poses[:, 3], 0.002), 0.06)
-            if blur == 1 and np.abs(steps).max() < SETTLED_STEPS:
+            if blur == 1 and np.abs(steps[weight.sum(1).argmax()]).max() < SETTLED_STEPS:
                 break
         twisted = [template.turned(pose, pose[2] + np.array([0, -0.4, 0.4])) for pose in poses]
         residuals, clear = match.residuals(np.concatenate(twisted), 1.0)
@@ -82,7 +87,7 @@ class Registration:
         gaps = residual[:OUTLINE_POINTS]
         gaps_m = np.abs(gaps[((gaps > 0) | clear[:OUTLINE_POINTS]) & (gaps > -3)]) * OUTLINE_SIGMA_M
         colour_error = np.sqrt(match.colour_squares(residual))[clear[OUTLINE_POINTS:]]
-        spread = np.sqrt(np.diag(np.linalg.inv(evidence[best] + 1e-4 * np.eye(4)))) * STEPS
+        spread = np.sqrt(np.diag(np.linalg.inv(evidence[best] + 1e-4 * _IDENTITY))) * STEPS
         turn_seen = bool(cost[best, 1:].mean() - cost[best, 0] > MIN_TURN_EVIDENCE)
         if not turn_seen:  # What little evidence there is comes from noise and shading, which do not turn.
             poses[best] = template.turned(poses[best], expected[2])
@@ -126,10 +131,8 @@ class _Match:
         distance, clear = top.signed_distance(self._occupied), (grow(view.hidden[box], 1) == 0).astype(np.float32)
         self._shape = cv2.merge([distance, clear] * 2)  # Four channels are sampled faster than two.
         self._colour = cv2.merge([view.colour[box], clear])
-        self._colours = np.pad(template.colours, ((0, 0), (0, 1))).ravel()
-        self._colour_scales = np.tile(_COLOURS_ONLY / COLOUR_SIGMA, len(template.colours))
+        self._colours = np.column_stack([template.colours, np.zeros(COLOUR_POINTS, np.float32)]).ravel()
         self._offsets_m = template.outline_offset_m
-        self._colour_columns = slice(OUTLINE_POINTS, OUTLINE_POINTS + len(self._colours))
 
     def residuals(self, poses: Array, blur: float) -> tuple[Array, Array]:
         """For poses (N, 4): the residuals in sigmas, and whether each point of the outline and the lid is in view."""
@@ -139,7 +142,7 @@ class _Match:
         foot, head = edge[:, FOOT], edge[:, HEAD]
         parts = [
             (np.maximum(foot[..., 0], head[..., 0]) - self._offsets_m) / (OUTLINE_SIGMA_M * blur),
-            (seen.reshape(len(poses), -1) - self._colours) * (self._colour_scales / blur),
+            (seen.reshape(len(poses), -1) - self._colours) * (_COLOUR_SCALES / blur),
         ]
         if len(self._claimed):  # Without this, a template could explain a change by hiding behind the arm.
             parts.append(self._template.excess_m(self._claimed, poses) / (CLAIM_SIGMA_M * blur))
@@ -161,7 +164,7 @@ class _Match:
         return np.concatenate([outline, (clear[:, OUTLINE_POINTS:] / damped**2).repeat(4, 1), 2 / (2 + claim)], 1)
 
     def colour_squares(self, residuals: Array) -> Array:
-        squares = np.square(residuals[..., self._colour_columns]).reshape(-1, 4) @ _COLOURS_ONLY
+        squares = np.square(residuals[..., _COLOUR_COLUMNS]).reshape(-1, 4) @ _COLOURS_ONLY
         return squares.reshape(*residuals.shape[:-1], -1)
 
     def backed_share(self, pose: Array) -> float:
@@ -171,7 +174,7 @@ class _Match:
         )
 
     def _squares(self, residuals: Array) -> tuple[Array, Array, Array, Array]:
-        gaps, claims = residuals[:, :OUTLINE_POINTS], residuals[:, self._colour_columns.stop :]
+        gaps, claims = residuals[:, :OUTLINE_POINTS], residuals[:, _COLOUR_COLUMNS.stop :]
         return gaps > 0, gaps * gaps, 1 + self.colour_squares(residuals) / 3, claims * claims
 
 
