@@ -7,6 +7,7 @@ import numpy as np
 
 from robotctl.arrays import Array, norm
 from robotctl.errors import ArmFault, CalibrationError, CameraError, CommandError, RigError
+from robotctl.perception.calibrate import head_for
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.images import differs
 from robotctl.perception.sighting import find_point
@@ -39,11 +40,15 @@ class Tour:
         self._late_shares: list[float] = []
 
     def go(self) -> str:
-        """Land at the corners, pass over the sides, and end lifted. Gives up at the first place that it misses."""
+        """Land at the corners, pass over the sides, and end lifted, or slide if the arm cannot lift.
+
+        Gives up at the first place that it misses.
+        """
         robot, rig, worst_m = self._robot, self._robot.rig, 0.0
         places = edge_points(*rig.workspace.reach).tolist()
         for number, (x_m, y_m) in enumerate(places):
-            for lower in (False, True) if number % 2 == 0 else (False,):
+            heights = (False, True) if number % 2 == 0 else (False,)
+            for lower in heights if robot.capabilities.lift else (True,):
                 seen, miss_m = self._visit(Travel(x_m, y_m, lower))
                 worst_m = max(worst_m, miss_m)
                 if lower:
@@ -69,10 +74,11 @@ class Tour:
 
     def check_tool(self, calibration: Calibration) -> str:
         """A moved base or a changed tool leaves the table's picture as it was."""
+        sides_m = calibration.tool.radius_m * np.array([(1, 0, 0), (0, 1, 0), (-1, 0, 0), (0, -1, 0)])
         gaps_m = [
             _gap_m(calibration, seen)
             for seen in self._landed
-            if calibration.camera.contains(calibration.camera.project(seen.arm.tip_table))
+            if calibration.camera.contains(calibration.camera.project(seen.arm.tip_table + sides_m)).all()
         ]
         if not gaps_m:
             return "The tool was out of the picture at each corner."
@@ -88,7 +94,7 @@ class Tour:
         robot, xy_table = self._robot, np.array([travel.x_m, travel.y_m])
         place = f"x {1000 * travel.x_m:+.0f}, y {1000 * travel.y_m:+.0f} mm"
         try:
-            robot.send(travel, self._stops)
+            head_for(robot, travel, self._stops)
             self.moved = True
             seen = robot.observe()
         except ArmFault as fault:

@@ -46,11 +46,8 @@ def calibrate(robot: Robot | RigSource = "sim", *, show_progress: bool = False) 
                 raise CalibrationError(f"The arm was stopped on its way to {stop}; clear the table and try again.")
             advance(1)
     calibration = _fit(robot.rig, shots)
-    if robot.capabilities.lift:
-        robot.send(calibration.park, began_at_stops)
-        robot.wait()
-    else:
-        _slide(robot, shots[-1].arm.tip_table, calibration.park, began_at_stops)
+    head_for(robot, calibration.park, began_at_stops)
+    robot.wait()
     return calibration
 
 
@@ -126,17 +123,22 @@ def resume(
     raise loss
 
 
+def head_for(robot: Robot, stop: Travel, stops: int) -> None:
+    """Start a travel over an empty table. A robot that cannot lift slides straight there."""
+    if robot.capabilities.lift:
+        robot.send(stop, stops)
+    elif not _slide(robot, robot.observe().arm.tip_table, stop, stops):
+        raise CommandError("The tool is above the table or outside the workspace, and cannot lift; jog it back first.")
+
+
 def _visit(robot: Robot, stop: Travel, last: Observation | None, stops: int) -> Observation:
     """Go to a place and look. A real arm that is down slides there, which is several times quicker than a hop."""
     setbacks = 0
     while True:
         try:
             may_slide = stop.lower and not robot.capabilities.simulated
-            if not robot.capabilities.lift:
-                if not _slide(robot, (last or robot.observe()).arm.tip_table, stop, stops):
-                    raise CalibrationError("The tool is off the table or outside the workspace; jog it back first.")
-            elif not (may_slide and last is not None and _slide(robot, last.arm.tip_table, stop, stops)):
-                robot.send(stop, stops)
+            if not (may_slide and last is not None and _slide(robot, last.arm.tip_table, stop, stops)):
+                head_for(robot, stop, stops)
             return robot.observe()
         except (CameraError, LinkError) as loss:
             if (setbacks := setbacks + 1) > MAX_SETBACKS:
