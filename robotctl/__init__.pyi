@@ -11,6 +11,7 @@ from .control.loop import PushResult as PushResult
 from .control.loop import push as push
 from .control.lqr import Quadratic as Quadratic
 from .control.lqr import lqr as lqr
+from .control.lqr import simulate as simulate
 from .control.lqr import slq as slq
 from .control.mpc import Mpc as Mpc
 from .control.mpc import MpcConfig as MpcConfig

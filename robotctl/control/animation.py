@@ -1,15 +1,14 @@
 """A push as an animated GIF: the camera's view, with goals, tracked points and the predicted path."""
 
-import io
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
 from robotctl.arrays import Array
 from robotctl.control.loop import PushResult, Step
 from robotctl.files import publish
+from robotctl.perception import images
 
 SIDE_PX = 512
 STEP_MS, PAUSE_MS = 260, 1300
@@ -23,17 +22,8 @@ def save_animation(result: PushResult, path: Path | str) -> None:
 
 
 def encode_gif(result: PushResult) -> bytes:
-    frames = [Image.fromarray(_draw(result, number, step)) for number, step in enumerate(result.steps)]
-    # One palette for all frames, so that the table does not flicker.
-    sample = Image.fromarray(
-        np.vstack([np.asarray(frames[index]) for index in (0, len(frames) // 3, len(frames) // 2, -1)])
-    )
-    palette = sample.quantize(255, Image.Quantize.MAXCOVERAGE, kmeans=1)
-    first, *rest = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
-    durations_ms = [STEP_MS if 0 < number < len(rest) else PAUSE_MS for number in range(len(frames))]
-    gif = io.BytesIO()
-    first.save(gif, "GIF", save_all=True, append_images=rest, duration=durations_ms if rest else PAUSE_MS, loop=0)
-    return gif.getvalue()
+    drawn = [_draw(result, number, step) for number, step in enumerate(result.steps)]
+    return images.encode_gif(drawn, STEP_MS, PAUSE_MS)
 
 
 def _draw(result: PushResult, number: int, step: Step) -> Array:

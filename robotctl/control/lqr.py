@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from robotctl.arrays import Array
 
-STEP_SIZES = np.array([1.0, 0.6, 0.35, 0.2, 0.1, 0.03])
+STEP_SIZES = 2.0 ** np.arange(2, -6, -0.5)
 MIN_DAMPING, MAX_DAMPING = 1e-9, 1e9
 
 
@@ -89,48 +89,59 @@ class System(Protocol):
         """The dynamics and the cost about one trajectory."""
 
 
+class Trajectory(NamedTuple):
+    states: Array
+    """(T + 1, n)"""
+    actions: Array
+    cost: float
+
+
+def simulate(system: System, start: Array, actions: Array) -> Trajectory:
+    """Where actions (T, m) lead from a state."""
+    return _best_of(system, start[None], len(actions), lambda t, _: actions[t, None])
+
+
+def _best_of(system: System, starts: Array, steps: int, act: Callable[[int, Array], Array]) -> Trajectory:
+    states, actions = [starts], []
+    for t in range(steps):
+        actions.append(act(t, states[-1]))
+        states.append(system.step(states[-1], actions[-1]))
+    tried = np.stack(states, 1), np.stack(actions, 1)
+    costs = np.nan_to_num(system.cost(*tried), nan=np.inf, posinf=np.inf)
+    return Trajectory(tried[0][costs.argmin()], tried[1][costs.argmin()], float(costs.min()))
+
+
 def slq(
     system: System,
-    start: Array,
-    actions: Array,
+    best: Trajectory,
     low: Array | float = -np.inf,
     high: Array | float = np.inf,
     *,
     iterations: int = 50,
     damping: float = 1e-3,
     tolerance: float = 1e-9,
-) -> tuple[Array, float]:
-    """Improve `actions` (T, m) from the state `start`, within limits. Return them and their cost, which never rises.
+) -> Trajectory:
+    """Improve a trajectory whose actions are within their limits. Its cost never rises.
 
     Each iteration solves the LQR problem about the trajectory, and tries all step sizes in one batch.
     """
 
-    def roll_out(act: Callable[[int, Array], Array], count: int) -> tuple[Array, Array, float]:
-        states, taken = [np.tile(start, (count, 1))], []
-        for t in range(len(actions)):
-            taken.append(act(t, states[-1]).clip(low, high))
-            states.append(system.step(states[-1], taken[-1]))
-        tried = np.stack(states, 1), np.stack(taken, 1)
-        costs = np.nan_to_num(system.cost(*tried), nan=np.inf)
-        return tried[0][costs.argmin()], tried[1][costs.argmin()], float(costs.min())
-
     def corrected(t: int, now: Array) -> Array:
-        return actions[t] + STEP_SIZES[:, None] * policy.offsets[t] + (now - states[t]) @ policy.gains[t].T
+        change = STEP_SIZES[:, None] * policy.offsets[t] + (now - best.states[t]) @ policy.gains[t].T
+        return (best.actions[t] + change).clip(low, high)
 
-    states, actions, cost = roll_out(lambda t, _: actions[t, None], 1)
-    quadratic = None
+    starts, quadratic = np.tile(best.states[0], (len(STEP_SIZES), 1)), None
     for _ in range(iterations):
-        quadratic = quadratic or system.expand(states, actions)
+        quadratic = quadratic or system.expand(best.states, best.actions)
         try:
-            policy = lqr(quadratic, low - actions, high - actions, damping)
+            policy = lqr(quadratic, low - best.actions, high - best.actions, damping)
         except np.linalg.LinAlgError:
             damping *= 10
             continue
-        new_states, new_actions, new_cost = roll_out(corrected, len(STEP_SIZES))
-        gain = cost - new_cost
-        if gain > 0:
-            states, actions, cost, quadratic = new_states, new_actions, new_cost, None
-        if abs(gain) <= tolerance * abs(cost) or damping > MAX_DAMPING:
+        tried = _best_of(system, starts, len(best.actions), corrected)
+        if (gain := best.cost - tried.cost) > 0:
+            best, quadratic = tried, None
+        if abs(gain) <= tolerance * abs(best.cost) or damping > MAX_DAMPING:
             break
         damping = max(damping / 3, MIN_DAMPING) if gain > 0 else damping * 10
-    return actions, cost
+    return best

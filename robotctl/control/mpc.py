@@ -62,7 +62,7 @@ class MpcConfig:
         object.__setattr__(self, "method", check_choice("method", self.method, METHODS))
 
 
-PRESETS = {"mpc": MpcConfig(), "mppi": MpcConfig(method="mppi"), "slq": MpcConfig(polish=3)}
+PRESETS = {"mpc": MpcConfig(), "mppi": MpcConfig(method="mppi"), "slq": MpcConfig(polish=2)}
 
 
 def solve(problem: Problem, plans: Tensor, noise: Tensor, config: MpcConfig) -> tuple[Tensor, ...]:
