@@ -1,0 +1,1 @@
+"""The published video predictors: CDNA, DNA, STP and SNA."""
