@@ -29,6 +29,7 @@ def progress(label: str, total: float, show: bool = True) -> Iterator[Advance]:
         disable=not console.is_terminal,
         redirect_stdout=False,
         speed_estimate_period=PACE_WINDOW_S,
+        get_time=time.monotonic,
     ) as bar:
         task, logged_s = bar.add_task(label, total=total, note=""), time.monotonic()
 

@@ -1,18 +1,15 @@
 """Campaign files: validated TOML that says what to collect, what to train on it, and how to measure the model."""
 
-import tomllib
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, StrictInt, StringConstraints, model_validator
 
 from robotctl.data.store import Store
-from robotctl.errors import RobotctlError, explain
+from robotctl.errors import RobotctlError
 from robotctl.evaluation.trials import FIRST_TEST_SEED
 from robotctl.plugins import load_plugin
-from robotctl.robot.rig import Lowered, Number, Rig, Settings, _lower_keys, load_rig
-
-MAX_CAMPAIGN_BYTES = 65_536
+from robotctl.robot.rig import Lowered, Number, Rig, Settings, load_rig, read_settings
 
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 """A step's name is that of its folder or file too."""
@@ -106,16 +103,11 @@ class Plan(Settings):
 
 
 def load_plan(path: Path) -> Plan:
-    if not path.is_file() or path.stat().st_size > MAX_CAMPAIGN_BYTES:
-        raise RobotctlError(f"{path} is missing or larger than {MAX_CAMPAIGN_BYTES:,} bytes; give a campaign file.")
-    try:
-        document = _lower_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        if (version := document.get("format_version", 1)) != 1:
-            raise ValueError(f"format_version is {version!r}; this robotctl reads version 1")
+    def validate(document: dict[str, Any]) -> Plan:
         if "home" in document:
             raise ValueError("home: unknown key")
         return Plan.model_validate({"out": f"runs/{path.stem}", **document, "home": path.resolve().parent})
-    except UnicodeDecodeError:
-        raise RobotctlError(f"Campaign {path} is not UTF-8 text; save it as UTF-8.") from None
-    except (ValueError, RecursionError) as error:
-        raise RobotctlError(f"Fix campaign {path}: {explain(error)}.") from None
+
+    if not path.is_file():
+        raise RobotctlError(f"There is no campaign file {path}; launch/campaigns/ has examples.")
+    return read_settings(path, "campaign", validate)

@@ -74,6 +74,10 @@ def drive_arms(players: Sequence[Player], ledger: Ledger) -> Generator[Tally, No
         stack.callback(_stop, running.values())
         dropped: list[int] = []
         failures: list[RobotctlError] = []
+
+        def fail(arm: Arm, error: RobotctlError) -> None:
+            failures.append(error if len(robots) == 1 else type(error)(f"{arm.robot.rig.source}: {error}"))
+
         while True:
             while idle and (dropped := dropped or ledger.take(1)):
                 arm, index = idle.pop(0), dropped.pop()
@@ -86,7 +90,7 @@ def drive_arms(players: Sequence[Player], ledger: Ledger) -> Generator[Tally, No
                     if (shard := future.result()) is None:
                         raise RobotctlError("The arm was stopped; run the command again to go on.")
                 except RobotctlError as error:
-                    failures.append(error if len(robots) == 1 else type(error)(f"{arm.robot.rig.source}: {error}"))
+                    fail(arm, error)
                     dropped.append(index)
                     if idle or running:
                         log.warning("%s The other arms go on.", failures[-1])
@@ -94,7 +98,10 @@ def drive_arms(players: Sequence[Player], ledger: Ledger) -> Generator[Tally, No
                     idle.append(arm)
                     yield shard
         for arm in idle:
-            arm.park()
+            try:
+                arm.park()
+            except RobotctlError as error:
+                fail(arm, error)
         if failures:
             raise failures[0] if len(failures) == 1 else RobotctlError(" ".join(map(str, failures)))
 

@@ -27,6 +27,9 @@ class Explorer:
     Points and steps are complex numbers, x + iy.
     """
 
+    _edge_m = 0.0
+    """The overhang past which it pushes nothing."""
+
     def __init__(self, rig: Rig, calibration: Calibration, rng: np.random.Generator) -> None:
         self._rig, self._calibration, self._rng = rig, calibration, rng
         self._top = top_view(calibration, CELL_M)
@@ -75,7 +78,9 @@ class Explorer:
         targets = things[rng.integers(len(things), size=SPOTS)]
         ways = np.exp(1j * rng.uniform(-np.pi, np.pi, SPOTS))
         spots = targets - ways * (self._rig.tool.radius_m + rng.uniform(0.006, 0.02, SPOTS))
-        usable = self._can_land(view, spots) & (self._rig.workspace.overhang(as_xy(targets + 0.07 * ways)) < 0)
+        usable = self._can_land(view, spots) & (
+            self._rig.workspace.overhang(as_xy(targets + 0.07 * ways)) < self._edge_m
+        )
         if not usable.any():
             return None
         choice = int(usable.argmax())
@@ -86,7 +91,7 @@ class Explorer:
         """A step along the heading, unless it would drive what is ahead up the rim, or leave the tool's reach."""
         way, workspace = cmath.rect(1, self._heading_rad), self._rig.workspace
         here_m, end_m, ahead_m = workspace.overhang(as_xy(tip + way * np.array([0, length_m, length_m + 0.045])))
-        return None if ahead_m > max(0.0, here_m) or end_m > workspace.rim_reach_m else length_m * way
+        return None if ahead_m > max(self._edge_m, here_m) or end_m > workspace.rim_reach_m else length_m * way
 
     def _can_land(self, view: View, spots: Array) -> Array:
         return landing_map(self._top, view.visible, view.hidden, self._tip_table).allows(as_xy(spots))
