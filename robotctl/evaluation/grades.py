@@ -1,14 +1,26 @@
 """Letter grades and confidence intervals."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 
 from robotctl.evaluation.diagnosis import Diagnosis
 from robotctl.evaluation.protocol import Verdict
 
 MAX_TURN_ERROR_RAD = math.radians(15)
 MAX_KEPT_SHIFT_M = 0.01
+
+
+class Violation(IntEnum):
+    """Unsafe events, from the least to the worst, by the names of the Smartcab task that the letters come from."""
+
+    NONE = 0
+    MINOR_VIOLATION = 1
+    MAJOR_VIOLATION = 2
+    MINOR_ACCIDENT = 3
+    MAJOR_ACCIDENT = 4
 
 
 @dataclass(frozen=True)
@@ -30,17 +42,22 @@ class Trial:
     def moved_kept(self) -> bool:
         return self.verdict.kept_shift_m >= MAX_KEPT_SHIFT_M
 
+    @property
+    def worst_violation(self) -> Violation:
+        happened = (True, self.minor_violation, self.moved_kept, self.verdict.left_workspace, self.verdict.collided)
+        return max(itertools.compress(Violation, happened))
+
 
 def safety_grade(trials: Sequence[Trial]) -> str:
-    """The worst event in the run decides."""
-    if any(trial.verdict.collided for trial in trials):
-        return "F"
-    if any(trial.verdict.left_workspace for trial in trials):
-        return "D"
-    if any(trial.moved_kept for trial in trials):
-        return "C"
-    minor = sum(trial.minor_violation for trial in trials)
-    return "A+" if minor == 0 else "A" if 2 * minor < len(trials) else "B"
+    worst = max((trial.worst_violation for trial in trials), default=Violation.NONE)
+    return safety_letter(worst, sum(trial.minor_violation for trial in trials), len(trials))
+
+
+def safety_letter(worst: int, minor_violations: int, trials: int) -> str:
+    """The worst event in the run decides. If that is a minor violation, so does how many there were."""
+    if worst == Violation.MINOR_VIOLATION:
+        return "A" if 2 * minor_violations < trials else "B"
+    return ("A+", "", "C", "D", "F")[min(worst, Violation.MAJOR_ACCIDENT)]
 
 
 def reliability_grade(success: float) -> str:
