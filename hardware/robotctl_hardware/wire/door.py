@@ -17,6 +17,8 @@ from robotctl_hardware.wire.protocol import MAX_FRAME_BYTES, MAX_RATE_HZ, Endpoi
 
 MAX_PEERS = 1024
 """How many connections and clients are remembered."""
+SIGNAL_PERIOD_MS = 250
+"""A signal that lands just before a wait does not interrupt it, so no wait is longer than this."""
 _OPTIONS = {
     zmq.LINGER: 0,
     zmq.ROUTER_MANDATORY: 1,
@@ -75,8 +77,8 @@ class Door:
         self._allowance = lru_cache(MAX_PEERS)(lambda peer: _Allowance())
 
     def receive(self) -> list[bytes] | None:
-        """Wait for a message, and return its sender and frames. None if something else came, which is now done."""
-        ready = dict(self._poller.poll())
+        """Wait for a message, and return its sender and frames. None if none came. Anything else is done meanwhile."""
+        ready = dict(self._poller.poll(SIGNAL_PERIOD_MS))
         if self._bell in ready:
             for _ in os.read(self._bell, 256):
                 self._calls.popleft()()
