@@ -1,3 +1,4 @@
+from .bench.run import time_stages as time_stages
 from .campaign.run import run_campaign as run_campaign
 from .collect.collector import collect_episodes as collect_episodes
 from .control.animation import save_animation as save_animation

@@ -97,7 +97,7 @@ class Mpc:
         config: MpcConfig | None = None,
         guess: Callable[[Scene, Leg], Array] | None = None,
     ) -> None:
-        """`guess` gives plans (K, 1 + horizon, 2) that take the place of as many proposals."""
+        """`guess` gives plans (K, 1 + moves, 2) that take the place of as many proposals."""
         self._rig, self._model, self._rng, self._config = rig, model, rng, config or MpcConfig()
         self._guess, self._noise = guess, torch.Generator(model.device).manual_seed(int(rng.integers(2**62)))
         self._warm_moves = np.zeros((self._config.horizon, 2))
@@ -110,7 +110,8 @@ class Mpc:
         search = Search(self._rig, self._model, scene, leg, self._setbacks)
         proposals = self.propose(scene, leg, search, may_stay)
         if self._guess is not None:
-            guesses = self._guess(scene, leg)
+            steps = proposals.shape[1]
+            guesses = np.pad(self._guess(scene, leg), ((0, 0), (0, steps), (0, 0)))[:, :steps]
             guesses = guesses[may_stay | (guesses[:, 0] != search.tool).any(1)]
             proposals = np.vstack([guesses, proposals[len(guesses) :]])
         if not len(proposals):
