@@ -33,7 +33,7 @@ def frames_per_s(batches: Iterable[Any], frames: int, seconds: float) -> float:
 
 
 def race(folder: Path | str, frames: int, seconds: float) -> None:
-    from robotctl.models.windows import Windows  # lerobot's environment uses the rest of this file.
+    from robotctl import Windows  # lerobot's environment uses the rest of this file.
 
     # The stream's windows do not overlap here, so that each frame counted has been decoded.
     streamed = DataLoader(Windows(folder, frames, stride=frames).stream(), BATCH)

@@ -21,6 +21,7 @@ from robotctl.data.store import Location, Store
 from robotctl.errors import DataError, explain
 from robotctl.perception.calibration import Calibration
 from robotctl.robot.messages import ArmState, Command, Move, Observation, Outcome, Travel
+from robotctl.robot.rig import Rig
 
 PATTERN = "episodes-*.parquet"
 _VECTOR = pa.list_(pa.float64())
@@ -240,7 +241,15 @@ def _read_header(footer: dict[bytes, bytes]) -> Header | ImportedHeader:
         raise ValueError(f"its format_version is {version}, and this robotctl reads version 1; upgrade robotctl")
     if b"crc32" in footer and footer[b"crc32"] != _checksum(footer):
         raise ValueError("its footer fails its checksum")
-    return (ImportedHeader if "imported_from" in entries else Header).model_validate_json(footer[b"robotctl"])
+    if "imported_from" in entries:
+        return ImportedHeader.model_validate(entries)
+    return Header.model_validate(entries | {"rig": _read_rig(json.dumps(entries["rig"]))})
+
+
+@functools.lru_cache(maxsize=256)
+def _read_rig(text: str) -> Rig:
+    """Shards share their rig, which would otherwise be most of an open dataset's memory."""
+    return Rig.model_validate_json(text)
 
 
 def _row(index: int, observation: Observation, command: Command | None) -> dict[str, Any]:
