@@ -103,7 +103,7 @@ def test_an_epoch_holds_each_window_of_the_training_episodes_once(squares, tmp_p
     ]
     assert drawn != expected
     assert sorted(drawn) == sorted(expected)
-    assert len(windows(safetensors.torch.load_file(files[0])["validation"], 4)) == 3
+    assert len(windows(safetensors.torch.load_file(files[0])["validation frames"], 4)) == 3
 
 
 def test_two_ranks_under_torchrun_see_different_batches_and_keep_one_model(squares, dataset, tmp_path):

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from torch import Tensor, nn
 
 from robotctl.data.shard import Shard
 from robotctl.errors import DataError
-from robotctl.models.examples import HELD_OUT_EVERY
+from robotctl.models.examples import HELD_OUT_EVERY, Preparation
 
 VALIDATION_BYTES = 10_000_000
 
@@ -23,16 +23,6 @@ class Errors:
     """After several steps, each predicted from the prediction before."""
     total: float
     """What the best model has least of."""
-
-
-class Preparation(Protocol):
-    """The job of turning one shard into a file of examples. It runs in a worker."""
-
-    @property
-    def path(self) -> Path: ...
-
-    def run(self) -> tuple[Path, int]:
-        """Write the file unless it is there. Return it, and how many episodes it covers."""
 
 
 class Course(nn.Module, ABC):

@@ -2,6 +2,8 @@
 
 import hashlib
 import time
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,7 +65,7 @@ def episode_examples(episode: Episode) -> dict[str, Tensor]:
 
 
 @dataclass(frozen=True)
-class Extraction:
+class Preparation(ABC):
     """The job of turning one shard into a file of examples."""
 
     shard: Shard
@@ -72,24 +74,40 @@ class Extraction:
     """On `time.time()`. Past it, the shard's remaining episodes are left out."""
 
     @property
+    @abstractmethod
+    def layout(self) -> object:
+        """What the rows depend on, besides the shard."""
+
+    @abstractmethod
+    def examples(self) -> Iterator[tuple[int, dict[str, Tensor]]]:
+        """Each episode's number, and its rows of each kind."""
+
+    @property
     def path(self) -> Path:
-        identity = f"{COLUMNS} {RUN_BYTES} {self.shard.header.model_dump_json()} {self.shard.bytes}"
+        identity = f"{self.layout} {self.shard.header.model_dump_json()} {self.shard.bytes}"
         return self.folder / f"examples-{hashlib.sha256(identity.encode()).hexdigest()[:20]}.safetensors"
 
     def run(self) -> tuple[Path, int]:
         """Return the file, and how many episodes it covers."""
         if not self.path.exists():
-            empty = {"pushes": torch.empty(0, COLUMNS).half(), "runs": RunRecorder().rows()}
-            splits = {f"{split} {kind}": [empty[kind]] for split in ("training", "validation") for kind in empty}
+            splits: dict[str, list[Tensor]] = defaultdict(list)
             done = 0
-            for done, episode in enumerate(self.shard.episodes(), start=1):
-                for kind, rows in episode_examples(episode).items():
-                    splits[f"{'training' if episode.index % HELD_OUT_EVERY else 'validation'} {kind}"].append(rows)
+            for done, (index, kinds) in enumerate(self.examples(), start=1):
+                for kind, rows in kinds.items():
+                    splits[f"training {kind}"].append(rows if index % HELD_OUT_EVERY else rows[:0])
+                    splits[f"validation {kind}"].append(rows[:0] if index % HELD_OUT_EVERY else rows)
                 if done >= 2 and time.time() > self.deadline_s:
                     break
             tensors = {name: torch.cat(parts) for name, parts in splits.items()}
             publish(self.path, safetensors.torch.save(tensors | {"episodes": torch.tensor(done)}))
         return self.path, int(_read(self.path, "episodes"))
+
+
+class Extraction(Preparation):
+    layout = (COLUMNS, RUN_BYTES)
+
+    def examples(self) -> Iterator[tuple[int, dict[str, Tensor]]]:
+        return ((episode.index, episode_examples(episode)) for episode in self.shard.episodes())
 
 
 def pools(files: Sequence[Path], name: str, size: int = POOL_BYTES) -> Iterator[Tensor]:

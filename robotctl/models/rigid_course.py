@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from robotctl.data.shard import Shard
-from robotctl.models.course import VALIDATION_BYTES, Course, Errors, Preparation, too_few
-from robotctl.models.examples import Extraction, batches, pools
+from robotctl.models.course import VALIDATION_BYTES, Course, Errors, too_few
+from robotctl.models.examples import Extraction, Preparation, batches, pools
 from robotctl.models.loss import error_mm, run_error_mm, run_loss, training_loss
 from robotctl.models.rigid import RigidConfig, RigidPredictor
 from robotctl.models.runs import STEPS, Runs

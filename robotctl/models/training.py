@@ -23,7 +23,8 @@ from robotctl.data.store import Location, Store
 from robotctl.errors import DataError, ModelError, check_choice, check_range, check_seed
 from robotctl.files import claim, publish
 from robotctl.models.checkpoint import PREDICTORS, load_model, read_header, save_model
-from robotctl.models.course import Course, Errors, Preparation
+from robotctl.models.course import Course, Errors
+from robotctl.models.examples import Preparation
 from robotctl.models.predictor import pick_device
 from robotctl.models.ranks import Ranks, join_ranks
 from robotctl.models.rigid_course import RigidCourse

@@ -11,8 +11,8 @@ from torch import Tensor
 from robotctl.data.clip import ACTION_NAMES, STATE_NAMES
 from robotctl.data.shard import Shard
 from robotctl.errors import DataError
-from robotctl.models.course import VALIDATION_BYTES, Course, Errors, Preparation, too_few
-from robotctl.models.examples import pools
+from robotctl.models.course import VALIDATION_BYTES, Course, Errors, too_few
+from robotctl.models.examples import Preparation, pools
 from robotctl.models.video.config import CONTEXT, MAX_VALUES, video_config
 from robotctl.models.video.frames import Frames, Shrinking, batches, windows
 from robotctl.models.video.network import Memory
@@ -73,8 +73,8 @@ class VideoCourse(Course):
 
     def open(self, files: list[Path], rng: np.random.Generator, is_new: bool) -> None:
         config, device = self.model.config, self.model.device
-        held = _longest_windows(files, "validation", VALIDATION_BYTES, CONTEXT + VALIDATION_STEPS)
-        pool, rows = _longest_windows(files, "training", ADAPTING_BYTES, config.window)
+        held = _longest_windows(files, "validation frames", VALIDATION_BYTES, CONTEXT + VALIDATION_STEPS)
+        pool, rows = _longest_windows(files, "training frames", ADAPTING_BYTES, config.window)
         if is_new:
             pairs = windows(pool, 2)
             every = Frames.unpack(pool, config)

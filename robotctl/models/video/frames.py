@@ -1,7 +1,5 @@
 """Episodes shrunk to a network's size, a row of bytes for each frame, and shuffled windows of them."""
 
-import hashlib
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,14 +7,11 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor
 
 from robotctl.data.clip import Clip
-from robotctl.data.shard import Shard
-from robotctl.files import publish
-from robotctl.models.examples import HELD_OUT_EVERY, pools
+from robotctl.models.examples import Preparation, pools
 from robotctl.models.video.config import VideoConfig
 from robotctl.models.video.predictor import shrink
 
@@ -40,31 +35,17 @@ class Frames:
 
 
 @dataclass(frozen=True)
-class Shrinking:
+class Shrinking(Preparation):
     """Decoding a frame costs more than learning from it, so each is decoded once."""
 
-    shard: Shard
-    folder: Path
-    deadline_s: float
     side_px: int
 
     @property
-    def path(self) -> Path:
-        identity = f"{self.side_px} {self.shard.header.model_dump_json()} {self.shard.bytes}"
-        return self.folder / f"frames-{hashlib.sha256(identity.encode()).hexdigest()[:20]}.safetensors"
+    def layout(self) -> object:
+        return self.side_px
 
-    def run(self) -> tuple[Path, int]:
-        if not self.path.exists():
-            splits: dict[str, list[Tensor]] = {"training": [], "validation": []}
-            for done, clip in enumerate(self.shard.clips(), start=1):
-                rows = _pack(clip, self.side_px)
-                splits["training" if clip.index % HELD_OUT_EVERY else "validation"].append(rows)
-                if done >= 2 and time.time() > self.deadline_s:
-                    break
-            tensors = {name: torch.cat([rows[:0], *parts]) for name, parts in splits.items()}
-            publish(self.path, safetensors.torch.save(tensors | {"episodes": torch.tensor(done)}))
-        with safetensors.safe_open(self.path, "pt") as file:
-            return self.path, int(file.get_tensor("episodes"))
+    def examples(self) -> Iterator[tuple[int, dict[str, Tensor]]]:
+        return ((clip.index, {"frames": _pack(clip, self.side_px)}) for clip in self.shard.clips())
 
 
 def _pack(clip: Clip, side_px: int) -> Tensor:
@@ -90,7 +71,7 @@ def batches(
 
     def load() -> Iterator[tuple[Tensor, Tensor]]:
         while True:
-            for pool in pools([files[index] for index in rng.permutation(len(files))], "training"):
+            for pool in pools([files[index] for index in rng.permutation(len(files))], "training frames"):
                 if len(rows := windows(pool, length)):
                     rows = rows[rng.permutation(len(rows))]
                     yield (pool.pin_memory(), rows.pin_memory()) if device.type == "cuda" else (pool, rows)
