@@ -57,7 +57,9 @@ def test_both_costs_on_known_maps():
     assert likely < near < np.inf
 
 
-@pytest.mark.parametrize(("cost", "way"), [("distance", (0.1, 0)), ("distance", (0, -0.1)), ("probability", (0, 0.04))])
+@pytest.mark.parametrize(
+    ("cost", "way"), [("distance", (0.1, 0)), ("probability", (0, 0.04)), ("probability", (0, -0.14))]
+)
 def test_it_lands_behind_the_object_and_then_slides_at_the_goal(table, calibration, cost, way):
     (robot, scene), model = table, Conveyor(calibration.camera)
     objective, ahead = Objective(scene, goal_for(scene, way)), way / norm(np.array(way))

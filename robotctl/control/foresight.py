@@ -26,6 +26,7 @@ from robotctl.robot.rig import Rig
 
 COSTS = ("distance", "probability")
 LAST_STEP_WEIGHT = 10.0
+LEAST_PROBABILITY = 1e-3
 SPREAD, LEAST_SPREAD = 0.7, 0.1
 """Of a slide's two values, which span -1 to 1."""
 AIMED_QUANTILES = (0.15, 0.85)
@@ -74,7 +75,7 @@ def distance_cost(maps: Tensor, cells: Tensor, goals: Tensor) -> Tensor:
 
 def probability_cost(maps: Tensor, goal_maps: Tensor) -> Tensor:
     """Minus the log of the probability (N,) that every pixel ends on its goal, given as a map (P, H, W)."""
-    return -(maps[:, -1] * goal_maps).sum((2, 3)).clamp(min=torch.finfo(maps.dtype).tiny).log().sum(1)
+    return -(maps[:, -1] * goal_maps).sum((2, 3)).clamp(min=LEAST_PROBABILITY).log().sum(1)
 
 
 class Foresight:
@@ -200,10 +201,12 @@ class _Futures:
         for action in actions.unbind(1):
             state = self._model.step(replace(state, motions=()), action)
             maps.append(state.maps)
-        if self._config.cost == "probability":
-            return probability_cost(torch.stack(maps, 1), self._goal_maps).numpy(force=True)
         assert state.origin.cells_plane is not None
-        return distance_cost(torch.stack(maps, 1), state.origin.cells_plane, self._goals).numpy(force=True)
+        costs = distance_cost(stacked := torch.stack(maps, 1), state.origin.cells_plane, self._goals)
+        if self._config.cost == "probability":
+            # A goal beyond the horizon has no probability under any plan, and the distance breaks the tie.
+            costs = probability_cost(stacked, self._goal_maps) + costs
+        return costs.numpy(force=True)
 
 
 def _cone(offsets: Array) -> tuple[float, float]:
