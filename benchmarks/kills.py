@@ -89,7 +89,7 @@ def torture(scratch: Path, kills: int, episodes: int, seed: int) -> Iterator[str
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=100)
-    parser.add_argument("--episodes", type=int, default=120)
+    parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     events: Counter[str] = Counter()

@@ -1,57 +1,65 @@
-"""Steady-state frames a second at 128x128: one local worker, two, and a Ray cluster of two one-core nodes.
-
-Each run lasts a few shards a worker, and is timed from their first shards to their last.
-CPU time is that of every process, Ray's own included. Linux only.
-"""
+"""CPU milliseconds of physics, drawing and tracking, with ten times the objects and ten times the image area."""
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from million import small_rig, usage
-from nodes import ADDRESS, ISOLATED, two_nodes
+import trimesh
 
 import robotctl
-from robotctl.collect.collector import SIM_EPISODES_PER_SHARD
-from robotctl.collect.ledger import Ledger
+from robotctl.bench.stopwatch import Stopwatch
+from robotctl.collect.explorer import Explorer
+
+CASES = {"3 objects, 256 px": (3, 256), "30 objects, 256 px": (30, 256), "3 objects, 810 px": (3, 810)}
+STAGES = ("reset", "physics", "drawing", "exploring", "first look", "tracking")
 
 
-def rates(rig: Path, shards: int, workers: int, ray: str | None = None) -> tuple[float, float]:
-    """Frames for each second of wall time, and of CPU time. `shards` of each worker are timed."""
-    marks = []
-
-    def mark(ledger: Ledger) -> None:
-        marks.append((ledger.done.frames, time.monotonic(), usage(os.getpid())[0]))
-
-    with tempfile.TemporaryDirectory() as folder:
-        episodes = SIM_EPISODES_PER_SHARD * (shards + 1) * workers
-        robotctl.collect_episodes(folder, episodes, rig, workers=None if ray else workers, ray=ray, on_shard=mark)
-    # Workers end shards out of step. Averaging over a round of them leaves no work half counted.
-    frames, wall_s, cpu_s = np.mean(marks[-workers:], axis=0) - np.mean(marks[:workers], axis=0)
-    return frames / wall_s, frames / cpu_s
+def write_blocks(folder: Path) -> None:
+    """Small enough for thirty to lie apart."""
+    for number, sides_m in enumerate(
+        np.random.default_rng(0).uniform((0.02, 0.015, 0.012), (0.03, 0.02, 0.015), (8, 3))
+    ):
+        trimesh.creation.box(sides_m).export(folder / f"block{number}.stl")
 
 
-def show(name: str, own: tuple[float, float], other: tuple[float, float]) -> None:
-    wall, cpu = np.divide(own, other)
-    print(f"{name:24}{own[0]:6.0f} frames/s ({wall:.2f}x), {own[1]:.0f} a second of CPU ({cpu:.2f}x)", flush=True)
+def time_case(blocks: Path, count: int, side_px: int, scenes: int) -> Stopwatch:
+    rig = robotctl.load_rig().with_options(objects=str(blocks), camera={"width_px": side_px, "height_px": side_px})
+    calibration, watch = robotctl.calibrate(rig), Stopwatch(time.process_time, 0)
+    with robotctl.connect(rig) as robot:
+        robot.driver.world.reset(np.random.default_rng(0), "test", 30)  # Converts the meshes.
+        for seed in range(scenes):
+            with watch.lap("reset"):
+                robot.driver.world.reset(np.random.default_rng(seed), "test", count)
+            robot.send(calibration.park)
+            seen, explorer = robot.observe(), Explorer(rig, calibration, np.random.default_rng(seed))
+            with watch.lap("first look"):
+                scene = robotctl.Scene(calibration, seen)
+            scene.mark(scene.bodies[0], scene.bodies[0].centre_plane)
+            for _ in range(30):
+                with watch.lap("exploring"):
+                    command = explorer.act(seen)
+                with watch.lap("physics"):
+                    robot.send(command)
+                    robot.wait()
+                    robot.supervisor.settle()
+                with watch.lap("drawing"):
+                    seen = robot.observe()
+                with watch.lap("tracking"):
+                    calibration.check_view(seen)
+                    scene.update(seen)
+    return watch
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shards", type=int, default=4, help="timed for each worker")
-    parser.add_argument("--isolated", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--scenes", type=int, default=4)
     given = parser.parse_args()
-    if not given.isolated:
-        sys.exit(subprocess.call([*ISOLATED, sys.executable, *sys.argv, "--isolated"]))
-    with tempfile.TemporaryDirectory() as scratch:
-        rig = small_rig(Path(scratch))
-        one = rates(rig, given.shards, 1)
-        show("one worker", one, one)
-        show("two, against one", two := rates(rig, given.shards, 2), one)
-        with two_nodes():
-            show("Ray, against two", rates(rig, given.shards, 2, ADDRESS), two)
+    print(f"{'median (95%)':20}", *(f"{stage:>15}" for stage in STAGES))
+    with tempfile.TemporaryDirectory() as folder:
+        write_blocks(Path(folder))
+        for name, case in CASES.items():
+            watch = time_case(Path(folder), *case, given.scenes)
+            timings = [watch.timing(stage, "") for stage in STAGES]
+            print(f"{name:20}", *(f"{it.median_ms:.1f} ({it.p95_ms:.1f})".rjust(15) for it in timings), flush=True)

@@ -5,7 +5,7 @@ import logging
 import re
 import socket
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -31,10 +31,12 @@ class Cluster(Crew):
     is_capped: bool
     """Whether `size` was asked for. If not, nodes that join get work too."""
 
-    def run(self, work: Callable[[Job], Result], jobs: Iterable[Job], count: int, lifetime: int) -> Iterator[Result]:
+    def run(
+        self, work: Callable[[Job], Result], jobs: Iterable[Job], count: int, lifetime: int
+    ) -> Generator[Result, None, None]:
         """Ray runs a job again if its worker or node dies."""
         options: dict[str, Any] = {"max_calls": lifetime, "max_retries": ATTEMPTS - 1}
-        task = ray.remote(num_cpus=1, runtime_env={"env_vars": ONE_THREAD}, **options)(_run)
+        task: Any = ray.remote(num_cpus=1, runtime_env={"env_vars": ONE_THREAD}, **options)(_run)
         release, shared, waiting = version("robotctl"), ray.put(work), iter(jobs)
         running: list[Any] = []
         try:

@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,7 +40,9 @@ class Crew:
 
     size: int
 
-    def run(self, work: Callable[[Job], Result], jobs: Iterable[Job], count: int, lifetime: int) -> Iterator[Result]:
+    def run(
+        self, work: Callable[[Job], Result], jobs: Iterable[Job], count: int, lifetime: int
+    ) -> Generator[Result, None, None]:
         """As `run_jobs`, for at most `count` jobs."""
         return run_jobs(work, jobs, min(self.size, count), lifetime)
 
@@ -59,7 +61,7 @@ def open_crew(workers: int | None, ray: str | None) -> Iterator[Crew]:
 
 def run_jobs(
     work: Callable[[Job], Result], jobs: Iterable[Job], workers: int, lifetime: int | None = None
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Yield each job's result as it comes. Jobs are drawn as workers free up, and one whose worker dies is run again.
 
     A worker is replaced after `lifetime` jobs, which gives back what native code has leaked. A single worker is this

@@ -57,7 +57,7 @@ def collect_episodes(
         Player(rig, calibration_for(rig), seed, actions, resets and capabilities_of(rig).simulated) for rig in rigs
     ]
     with open_crew(workers, ray) as crew, open_ledger(store, episodes, hours) as ledger:
-        ledger.expect(min(map(_pixels, players)))
+        ledger.expect(actions + 1, min(player.calibration.camera.height_px for player in players))
         if ledger.wanted:
             shards = _simulate(players, ledger, crew) if has_copies else drive_arms(players, ledger)
             with closing(shards), progress("Collecting", 1, show_progress) as advance:
@@ -85,7 +85,7 @@ def collect_on(
     check_limits(episodes, None, actions, seed)
     player, stops = Player(robot.rig, calibration, seed, actions, resets and robot.capabilities.simulated), robot.stops
     with open_ledger(Store.at(out), episodes) as ledger:
-        ledger.expect(_pixels(player))
+        ledger.expect(actions + 1, calibration.camera.height_px)
         arm = Arm(robot, player, ledger.permit, stops)
         while (indices := ledger.take(1)) and (shard := arm.collect(*indices)):
             ledger.record(shard)
@@ -116,10 +116,6 @@ def check_rigs(rigs: Sequence[Rig], resets: bool) -> bool:
 
 def is_local_simulator(rig: Rig) -> bool:
     return rig.address is None and capabilities_of(rig).simulated
-
-
-def _pixels(player: Player) -> int:
-    return (player.actions + 1) * player.calibration.camera.width_px * player.calibration.camera.height_px
 
 
 def _simulate(players: Sequence[Player], ledger: Ledger, crew: Crew) -> Generator[Tally, None, None]:

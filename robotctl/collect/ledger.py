@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import astuple, dataclass
+from functools import cached_property
 
 from rich.filesize import decimal
 
@@ -20,7 +21,7 @@ from robotctl.errors import DataError
 MAX_EPISODES = 10_000_000
 RESERVE_BYTES = 50_000_000
 """A run leaves this much of the disk free."""
-LEAST_BYTES_PER_PIXEL = 0.04
+LEAST_BYTES_PER_ROW = 8
 """What the plainest frames take. It judges the free space until the first shard gives a better figure."""
 
 log = logging.getLogger(__name__)
@@ -82,30 +83,36 @@ class Ledger:
         self._held_bytes = sum(shard.bytes for shard in held.shards)
         taken = {index for shard in held.shards for index in shard.header.episodes}
         self._missing = itertools.islice(itertools.filterfalse(taken.__contains__, itertools.count()), self.wanted)
-        self._started_s, self._allowed_s = time.monotonic(), math.inf if hours is None else 3600 * hours
+        self._is_timed = hours is not None
+        self._allowed_s = math.inf if hours is None else 3600 * hours
 
     def take(self, count: int) -> list[int]:
         """The lowest indices that nobody has played yet. None once the time is up."""
         return list(itertools.islice(self._missing, count)) if self.spent_s < self._allowed_s else []
 
-    def expect(self, pixels_per_episode: int) -> None:
-        """Refuse a run that cannot fit, before anything moves."""
+    def expect(self, frames: int, height_px: int) -> None:
+        """Refuse a run whose episodes, of at least this size, cannot fit."""
         if self.wanted:
-            self._check_room(self.wanted * pixels_per_episode * LEAST_BYTES_PER_PIXEL * (self._allowed_s == math.inf))
+            self._check_room(0 if self._is_timed else self.wanted * frames * height_px * LEAST_BYTES_PER_ROW)
 
     def record(self, shard: Tally) -> None:
         is_first, self.done = not self.done.episodes, self.done + shard
         if self.share_done == 1:
             return
         to_come_bytes = self.done.bytes * (1 / self.share_done - 1) if is_first else 0
-        if self._allowed_s == math.inf:
+        if not self._is_timed:
             self._check_room(to_come_bytes)
         elif self._check_room(0) < to_come_bytes:
             log.warning("At this rate the disk fills before the time is up. The run will end just before that.")
 
+    @cached_property
+    def _started_s(self) -> float:
+        """Read first by `take`, so the time that it takes to connect does not count."""
+        return time.monotonic()
+
     @property
     def spent_s(self) -> float:
-        return time.monotonic() - self._started_s
+        return max(time.monotonic() - self._started_s, 1e-9)
 
     @property
     def share_done(self) -> float:

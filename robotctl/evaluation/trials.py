@@ -244,4 +244,5 @@ def _simulate(trials: _Trials, seeds: range, workers: int | None, ray: str | Non
     with open_crew(workers, ray) as crew:
         size = min(TRIALS_PER_JOB, -(-len(seeds) // crew.size))
         jobs = [seeds[first : first + size] for first in range(0, len(seeds), size)]
-        yield from itertools.chain.from_iterable(crew.run(trials.run, jobs, len(jobs), JOBS_PER_WORKER))
+        with closing(crew.run(trials.run, jobs, len(jobs), JOBS_PER_WORKER)) as results:
+            yield from itertools.chain.from_iterable(results)
