@@ -107,8 +107,8 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     clock, model = time.process_time, robotctl.load_model(device="cpu")
     rig, states = situations(given.situations, objects=given.objects, seed=given.seed)
-    own = {"default": {}, "1 round": {"iterations": 1}, "6 rounds": {"iterations": 6}, "10 rounds": {"iterations": 10}}
-    own |= {f"default, then {count} of SLQ": {"polish": count} for count in (1, 3)}
+    own = {"default": {}, "1 round": {"iterations": 1}, "4 rounds": {"iterations": 4}, "6 rounds": {"iterations": 6}}
+    own |= {f"default, then {count} of SLQ": {"polish": count} for count in (1, 2)}
     entrants = {f"ours, {name}": partial(Race.ours, config=replace(DEFAULT, **keys)) for name, keys in own.items()}
     for name, make in PEERS.items():
         for seeded in (False, True):

@@ -7,13 +7,14 @@ import argparse
 import json
 from collections import defaultdict
 from contextlib import closing
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 from pydantic import TypeAdapter
 
 import robotctl
+from robotctl.control.choice import load_for
 from robotctl.evaluation.grades import Trial, safety_grade, wilson_interval
 from robotctl.evaluation.trials import FIRST_TEST_SEED, run_trial
 from robotctl.parallel import run_jobs, worker_count
@@ -24,6 +25,7 @@ CELLS = {"point/flat": 0.01, "pose/flat": 0.01} | dict.fromkeys(
     ["point/blobs", "point/household", "pose/blobs", "clutter/flat", "pair/flat"], 0.02
 )
 TRIAL = TypeAdapter(Trial)
+network = cache(load_for)
 
 
 def run_seed(
@@ -32,11 +34,11 @@ def run_seed(
     kind, seed, wanted = job
     rig = robotctl.load_rig() if kind == "clean" else SimBenchmark.roughened(robotctl.load_rig(), seed)
     calibration = clean if kind == "clean" else robotctl.calibrate(rig)
-    model, lines = robotctl.load_model(model_path), []
+    lines = []
     for cell, controller in wanted:
         suite, objects = cell.split("/")
         with closing(SimBenchmark(rig.with_objects(objects))) as benchmark:
-            trial = run_trial(benchmark, calibration, suite, seed, controller, model)[0]
+            trial = run_trial(benchmark, calibration, suite, seed, controller, network(controller, model_path))[0]
         lines.append(json.dumps([kind, cell, controller, TRIAL.dump_python(trial, mode="json")]) + "\n")
     return lines
 

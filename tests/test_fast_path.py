@@ -80,9 +80,9 @@ def test_probes_read_the_distances_where_they_are_said_to_lie(sim_rig, calibrati
 @pytest.mark.parametrize("method", ["cem", "mppi"])
 def test_the_gpus_search_reads_no_value_and_uses_no_tensor_of_the_host(sim_rig, calibration, model, method):
     problem, plans = crowd(sim_rig, calibration, model, 0)[2:]
-    arguments = densely(problem), plans, torch.zeros(1, 2, 8, 5, 2), MpcConfig(method=method)
+    arguments = densely(problem), plans, torch.zeros(1, 2, 8, 4, 2), MpcConfig(method=method)
     found = mpc.solve(*map_tensors(lambda values: values.to("meta"), arguments))  # These tensors have no values.
-    assert [(part.device.type, part.shape) for part in found[1:3]] == [("meta", (2, 5, 2)), ("meta", (2,))]
+    assert [(part.device.type, part.shape) for part in found[1:3]] == [("meta", (2, 4, 2)), ("meta", (2,))]
 
 
 def test_a_recording_is_reused_for_equal_shapes_and_gives_results_of_their_own():

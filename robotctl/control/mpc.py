@@ -38,14 +38,14 @@ _LAST = 10.0
 
 @dataclass(frozen=True)
 class MpcConfig:
-    horizon: int = 4
-    proposals: int = 320
+    horizon: int = 3
+    proposals: int = 256
     """Straight pushes that are tried first, from all around the objects."""
     landings: int = 1
     """How many of their landings are refined, beside the plan that does not lift."""
-    samples: int = 40
+    samples: int = 48
     elites: int = 5
-    iterations: int = 3
+    iterations: int = 2
     method: str = "cem"
     """Or "mppi"."""
     polish: int = 0

@@ -20,7 +20,7 @@ from robotctl.perception.topview import View
 from robotctl.robot.messages import Observation
 from robotctl_sim.world import TICK_S, World
 
-CONFIG = MpcConfig(horizon=3, landings=1, samples=8, elites=3, iterations=1)
+CONFIG = MpcConfig(horizon=3, proposals=480, landings=1, samples=8, elites=3, iterations=1)
 SHORTLIST, SHORTLIST_APART_M = (6, 14), 0.006
 """Of the proposals, how many that stay and how many that land are tried in the physics."""
 
