@@ -21,7 +21,7 @@ def distill(
         str | None, Option(metavar="dagger|cloning", help="Default: dagger, or cloning with --demonstrations.")
     ] = None,
     labels: Annotated[
-        int | None, Option(help="How many states the planner labels, at one robot action each. Default: 8,000.")
+        int | None, Option(help="How many states the planner labels, at one robot action each. Default: 4,000.")
     ] = None,
     demonstrations: Annotated[
         list[str] | None, Option(metavar="DIR", help="A folder of the console's recordings. May be repeated.")

@@ -26,7 +26,7 @@ STAND_OFF_M = 0.003
 """The room that a landing gets, beyond the least that is allowed."""
 PUSHES = SLIDES + 3 * SPOTS
 LANDS = np.arange(PUSHES) >= SLIDES
-STRIDE_M, LEVER_M = 0.004, 0.05
+HORIZON, STRIDE_M, LEVER_M = 4, 0.004, 0.05
 
 _FAN = np.exp(1j * np.linspace(-FAN_RAD, FAN_RAD, SLIDES))
 _TILTS = np.exp(1j * TILT_RAD * np.array([-1, 0, 1]))
@@ -58,9 +58,9 @@ class Candidates:
         self.contacts = self.starts + self.aheads * self.gaps_m
         self.lengths_m = self.gaps_m[:, None] + DEPTHS_M
 
-    def plans(self, step_m: float, horizon: int) -> Array:
-        """As the planner takes them: (PUSHES, depths, 1 + horizon, 2)."""
-        steps_m = (self.lengths_m[..., None] - step_m * np.arange(horizon)).clip(0, step_m)
+    def plans(self, step_m: float) -> Array:
+        """As the planner takes them: (PUSHES, depths, 1 + HORIZON, 2)."""
+        steps_m = (self.lengths_m[..., None] - step_m * np.arange(HORIZON)).clip(0, step_m)
         starts = np.broadcast_to(self.starts[:, None, None], (*self.lengths_m.shape, 1))
         return as_xy(np.concatenate([starts, steps_m * self.aheads[:, None, None]], -1))
 

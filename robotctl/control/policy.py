@@ -54,13 +54,13 @@ class PolicyController:
         move = shorten(end.clip(*workspace.bounds(workspace.rim_reach_m - EDGE_M)) - start, step_m)
         return Decision(Move(*move.tolist()))
 
-    def guess(self, scene: Scene, leg: Leg, count: int = 16, horizon: int = 4) -> Array:
-        """Its favourite plans (count, 1 + horizon, 2), for `Mpc` to start from."""
+    def guess(self, scene: Scene, leg: Leg, count: int = 16) -> Array:
+        """Its favourite plans (count, 1 + HORIZON, 2), for `Mpc` to start from."""
         candidates = Candidates(scene, leg.group.body, self._rng)
         scores = self._score(candidates.features(leg, 1.0))
         scores[: SLIDES * (not scene.tool_is_lowered)] = -np.inf
         best = np.argsort(-scores.max(1))[:count]
-        return candidates.plans(self._rig.limits.step_m, horizon)[best, scores[best].argmax(1)]
+        return candidates.plans(self._rig.limits.step_m)[best, scores[best].argmax(1)]
 
     def _endangers(self, scene: Scene, leg: Leg, candidates: Candidates) -> Array:
         """Whether each candidate's first move closes in on a protected body, or on another that is next to one."""

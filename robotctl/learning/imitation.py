@@ -36,7 +36,7 @@ from robotctl.robot.rig import RigSource, load_rig
 from robotctl.robot.robot import capabilities_of
 
 METHODS = ("dagger", "cloning")
-LABELS, MAX_LABELS = 8000, 100_000
+LABELS, MAX_LABELS = 4000, 100_000
 """All are held in memory, at 16 kB each."""
 FILE_LABELS = 125
 """The size of the first round, and the most that an interruption can cost each worker."""

@@ -12,7 +12,6 @@ from robotctl.control.choice import load_for, make_controller
 from robotctl.control.controller import Controller, Decision
 from robotctl.control.goals import Goal, Objective
 from robotctl.control.loop import push
-from robotctl.control.mpc import MpcConfig
 from robotctl.control.route import Router
 from robotctl.control.search import Search
 from robotctl.control.setbacks import Setbacks
@@ -46,7 +45,7 @@ class Labeller:
         leg = self._router.next_leg(scene, objective)
         self._setbacks.review(scene, leg.group)
         candidates = Candidates(scene, leg.group.body, self._rng)
-        plans = candidates.plans(self._rig.limits.step_m, MpcConfig().horizon)
+        plans = candidates.plans(self._rig.limits.step_m)
         costs_m = np.array(Search(self._rig, self._model, scene, leg, self._setbacks).score(plans), float)
         if np.isnan(costs_m).mean() > 0.25:
             raise ModelError("The model predicts no finite outcome for many pushes; train it again.")
