@@ -1,6 +1,8 @@
+import gc
 import itertools
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +13,9 @@ from worlds import open_world, place
 import robotctl
 from robotctl import Outcome
 from robotctl.errors import RigError
+from robotctl_sim.cast import Cast
 from robotctl_sim.objects.sets import object_set
+from robotctl_sim.raster import rasterise
 
 FINE = {"substeps": 16, "solver_iterations": 150, "skip_free_flight": False}
 
@@ -157,3 +161,92 @@ def test_pybullet_prints_nothing(tmp_path):
     script = "import robotctl as r; r.connect(r.load_rig().with_options(objects='household', arm='iiwa')).observe()"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
     assert (done.stdout, done.stderr) == (b"", b"")
+
+
+@pytest.mark.parametrize("arm", ["xarm6", "iiwa", "so101"])
+def test_frames_are_those_that_pybullet_draws(tmp_path, arm):
+    camera = "{width_px = 160, height_px = 120, azimuth_deg = 35}"
+    (tmp_path / "rig.toml").write_text(f'driver = "sim"\n[sim]\narm = "{arm}"\ncamera = {camera}\n')
+    robot, world = open_world(robotctl.load_rig(tmp_path / "rig.toml"))
+    for seed in range(4):
+        robot.new_scene(seed)
+        robot.travel(0.02 * seed, -0.03)
+        frame, (theirs, their_depth, _) = robot.observe().frame, world.camera.render(world.bullet)
+        drawn, depth = their_depth < 0.9999, np.ones_like(their_depth)
+        assert Cast(world.bullet).draw(world.camera, None, depth)
+        assert drawn.mean() > 0.05
+        # The SO-101 has faces of two colours in one plane, between which rounding decides.
+        assert (np.abs(frame.astype(int) - theirs).max(-1)[drawn] > 1).mean() < (0.01 if arm == "so101" else 0.001)
+        assert (np.abs(depth - their_depth)[drawn | (depth < 1)] > 1e-4).mean() < 0.002
+
+
+def test_smooth_objects_are_drawn_too(sim_rig):
+    robot, world = open_world(sim_rig(objects="household"))
+    theirs, _, bodies = world.camera.render(world.bullet, with_bodies=True)
+    assert set(world.objects) <= set(bodies.ravel())
+    assert_array_equal(robot.observe().frame[bodies >= 0], theirs[bodies >= 0])
+
+
+def test_scan_lines_find_what_testing_every_pixel_finds():
+    rng = np.random.default_rng(0)
+    corners = rng.uniform((-10, -10, 0.1), (50, 40, 0.9), (40, 3, 3)).astype(np.float32)
+    corners[:5, 1, 1] = corners[:5, 0, 1]  # Level edges.
+    pixels = np.array([(u, v, 1) for v in range(30) for u in range(40)])
+    frames = np.dstack([corners[..., :2], np.ones((40, 3))])
+    weights = pixels @ np.linalg.inv(frames)
+    covers = (weights >= 0).all(-1) & (np.linalg.det(frames) < 0)[:, None]
+    depths = np.where(covers, (weights @ corners[..., 2:])[..., 0], np.inf)
+    covered, triangles, found = rasterise(np.ascontiguousarray(corners.T), 40, 30)
+    assert_array_equal(covered, np.flatnonzero(covers.any(0)))
+    assert_array_equal(triangles, depths.argmin(0)[covered])
+    assert_allclose(found, depths.min(0)[covered], atol=1e-5)
+
+
+@pytest.mark.parametrize("objects", ["flat-dev", "blobs-dev"])
+def test_sleeping_objects_pass_a_push_on_as_waking_ones_do(sim_rig, objects):
+    worlds = [open_world(sim_rig(objects=objects, physics={"skip_free_flight": skip})) for skip in (True, False)]
+    gaps_m, passed_on_m = [], []
+    for seed in range(6):
+        for robot, world in worlds:
+            robot.new_scene(seed)
+            for body, xy in zip(world.objects, [(-0.07, 0), (0.04, 0), (0, 0.12)], strict=True):
+                place(world, body, *xy)
+            robot.travel(-0.15, 0)
+            for _ in range(6):
+                robot.wait()
+                robot.move(0.025, 0)
+            robot.observe()
+        fast, full = (np.array([world.pose(body)[0] for body in world.objects]) for _, world in worlds)
+        gaps_m.append(np.linalg.norm(fast - full, axis=1).max())
+        passed_on_m.append(fast[1, 0] - 0.04)
+    assert np.median(passed_on_m) > 0.01
+    assert np.median(gaps_m) < 0.003
+
+
+def test_a_sleeping_object_that_is_put_in_the_air_falls(sim_rig):
+    robot, world = open_world(sim_rig(objects="flat-dev", object_count=1))
+    (body,) = world.objects
+    place(world, body, 0.08, 0)
+    robot.travel(-0.1, 0)
+    robot.observe()
+    (x, y, z), quaternion = world.bullet.getBasePositionAndOrientation(body)
+    world.bullet.resetBasePositionAndOrientation(body, [x, y, z + 0.02], quaternion)
+    robot.move(0, 0.02)
+    robot.observe()
+    assert world.pose(body)[0][2] == pytest.approx(z, abs=5e-4)
+
+
+def test_scenes_leave_no_arrays_behind(sim_rig):
+    def held_bytes(scenes):
+        for _ in range(scenes):
+            robot.new_scene(0)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    with robotctl.connect(sim_rig()) as robot:
+        tracemalloc.start()
+        try:
+            before, after = held_bytes(3), held_bytes(20)
+        finally:
+            tracemalloc.stop()
+    assert after - before < 20 * 2000

@@ -3,6 +3,7 @@ import dataclasses
 import cv2
 import numpy as np
 import pytest
+from scipy.ndimage import distance_transform_edt
 from worlds import open_world, pixel_on, place, true_pixel
 
 import robotctl
@@ -11,6 +12,7 @@ from robotctl.arrays import rotate
 from robotctl.collect.explorer import Explorer
 from robotctl.perception.colour import flatten_shading
 from robotctl.perception.segmentation import find_objects
+from robotctl.perception.template import FOOT, HEAD, LID
 from robotctl.perception.topview import top_view
 from robotctl_sim.benchmark import SimBenchmark
 
@@ -202,3 +204,24 @@ def test_a_symmetric_object_that_is_found_again_is_in_doubt(sim_rig, calibration
     scene.update(shown((0.03, 0.08), 0.5))
     assert not mark.body.lost
     assert (mark.doubt_m > 0.01) == doubted
+
+
+def test_signed_distances_agree_with_exact_ones(calibration):
+    top, rng = top_view(calibration), np.random.default_rng(0)
+    for _ in range(8):
+        mask = np.zeros(top.shape, np.uint8)
+        for u, v, radius in rng.integers((0, 0, 3), (*top.shape, 40), (2, 3)).tolist():
+            cv2.circle(mask, (u, v), radius, 255, -1)
+        exact = np.where(mask, 0.5 - distance_transform_edt(mask), distance_transform_edt(mask == 0) - 0.5)
+        np.testing.assert_allclose(top.signed_distance(mask), np.minimum(exact * top.cell_m, 0.5), 0.025, 1e-4)
+
+
+def test_a_template_is_placed_where_its_solid_would_appear(sim_rig, calibration):
+    robot, _ = open_world(sim_rig(objects="flat-dev"))
+    scene, rng = Scene(calibration, robot.observe()), np.random.default_rng(0)
+    top, template = scene.top, scene.bodies[0].template
+    for pose in rng.uniform((-0.05, -0.05, -3, 0.005), (0.05, 0.05, 3, 0.05), (10, 4)):
+        start, moved = template.factors(np.array([(0, 0, 0, pose[3]), pose])) @ template.basis
+        for part, z_m in ((FOOT, 0), (HEAD, pose[3]), (LID, pose[3])):
+            expected = top.appear(template.carry(top.locate(start[part], z_m), pose), z_m)
+            np.testing.assert_allclose(moved[part], expected, atol=1e-6)

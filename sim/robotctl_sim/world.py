@@ -15,8 +15,9 @@ from robotctl_sim import so101
 from robotctl_sim.arms import ARMS, arm_urdf, moving_joints
 from robotctl_sim.bullet import Bullet, quiet
 from robotctl_sim.kinematics import Kinematics
+from robotctl_sim.layout import add_object, scatter
 from robotctl_sim.lull import REST_SPEED_M_S, REST_SPIN_RAD_S, Lull
-from robotctl_sim.objects.sets import Item, object_set
+from robotctl_sim.objects.sets import object_set
 from robotctl_sim.roughness import FRICTION_FACTORS, MASS_FACTORS
 from robotctl_sim.settings import SimSettings
 from robotctl_sim.studio import Studio
@@ -28,7 +29,6 @@ ROD_STIFFNESS_N_M = 3000.0
 """The give of the rod and the joints together, which lets force build up over several ticks."""
 SQUEEZE_N = 1.5
 """Above this force the solver gets more iterations, or a light object would sink into the table unfelt."""
-OBJECT_GAP_M = 0.01
 DRAWS = 10
 """On a small table, objects that are too large together are drawn again."""
 FLOOR_M = 0.002
@@ -110,8 +110,11 @@ class World:
         )
         self._squeezing, self._lull = False, None
         self.table = add_table(bullet, self.rig.workspace, self.settings.friction)
-        self.objects = {self._add_object(item, rng, slot): item for slot, item in enumerate(items)}
-        fits = self._scatter(rng)
+        workspace, top = self.rig.workspace, self.table[0]
+        self.objects = {add_object(bullet, workspace, top, item, rng, slot): item for slot, item in enumerate(items)}
+        self.settle(2.0)  # They find a way to lie.
+        if fits := scatter(bullet, workspace, self.objects, rng):
+            self.settle(1.0)
         self._add_arm()
         # The same numbers are drawn on both rigs, so that a seed gives both the same objects and tasks.
         rough_rng = np.random.default_rng(rng.integers(2**62))
@@ -267,39 +270,3 @@ class World:
             self._lull = Lull(bullet, self.arm, self.rod, self.objects, self.table[1:])
         self.put_tool(self.home_table)
         self._find_ceiling()
-
-    def _add_object(self, item: Item, rng: np.random.Generator, slot: int) -> int:
-        """Load an object just above the table, away from the workspace and from the others."""
-        bullet = self.bullet
-        quaternion = bullet.getQuaternionFromEuler([*item.tilt_rad, rng.uniform(-math.pi, math.pi)])
-        body = bullet.load_solid(item.urdf, baseOrientation=quaternion, globalScaling=item.scale)
-        bullet.changeDynamics(body, -1, lateralFriction=1.0, rollingFriction=0.0, spinningFriction=0.0)
-        if item.mass_kg is not None:
-            bullet.changeDynamics(body, -1, mass=item.mass_kg)
-        xy = np.mean(self.rig.workspace.bounds(), axis=0) + (0.3 * (slot % 4) - 0.45, 0.8 - 1.6 * (slot // 4))
-        quaternion = bullet.getBasePositionAndOrientation(body)[1]
-        bullet.resetBasePositionAndOrientation(body, [*xy, 0.3], quaternion)
-        gap_m = min(point[8] for point in bullet.getClosestPoints(body, self.table[0], 1.0))
-        bullet.resetBasePositionAndOrientation(body, [*xy, 0.3 - gap_m], quaternion)
-        return body
-
-    def _scatter(self, rng: np.random.Generator) -> bool:
-        """Let the objects find a way to lie, then spread them over the flat without touching, if they fit."""
-        bullet = self.bullet
-        self.settle(2.0)
-        low, high = self.rig.workspace.bounds()
-        poses = {body: bullet.getBasePositionAndOrientation(body) for body in self.objects}
-        boxes = {body: np.array(bullet.getAABB(body))[:, :2] - poses[body][0][:2] for body in self.objects}
-        for _ in range(500):
-            placed: list[int] = []
-            for body, (position, quaternion) in poses.items():
-                first, last = low - boxes[body][0], high - boxes[body][1]
-                for xy in first + rng.random((20, 2)) * (last - first):
-                    bullet.resetBasePositionAndOrientation(body, [*xy, position[2]], quaternion)
-                    if not any(bullet.getClosestPoints(body, other, OBJECT_GAP_M) for other in placed):
-                        placed.append(body)
-                        break
-            if len(placed) == len(poses):
-                self.settle(1.0)
-                return True
-        return False
