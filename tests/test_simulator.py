@@ -16,6 +16,7 @@ from robotctl.errors import RigError
 from robotctl_sim.cast import Cast
 from robotctl_sim.objects.sets import object_set
 from robotctl_sim.raster import rasterise
+from robotctl_sim.wavefront import read_visual
 
 FINE = {"substeps": 16, "solver_iterations": 150, "skip_free_flight": False}
 
@@ -250,3 +251,15 @@ def test_scenes_leave_no_arrays_behind(sim_rig):
         finally:
             tracemalloc.stop()
     assert after - before < 20 * 2000
+
+
+def test_every_blob_that_can_be_drawn_is_a_finite_mesh_of_triangles(tmp_path):
+    rng = np.random.default_rng(0)
+    draws = [object_set(name, training, tmp_path) for name, training in [("blobs", 1), ("blobs-dev", 0), ("blobs", 0)]]
+    urdfs = {draw(rng, tmp_path).urdf for draw in draws[:1] * 9 + draws[1:] for _ in range(1000)}
+    assert len(urdfs) == 999
+    for urdf in urdfs:
+        text, mesh = urdf.with_suffix(".obj").read_text(), read_visual(urdf.with_suffix(".obj"))
+        assert np.isfinite(mesh.vertices).all()
+        assert len(mesh.faces) == text.count("\nf ")
+        assert 0 <= mesh.faces.min() <= mesh.faces.max() < len(mesh.vertices)

@@ -16,6 +16,8 @@ from robotctl_sim.objects.flat import make_flat
 
 MAX_FOLDER_OBJECTS = 10_000
 BLOBS = {"train": range(800), "dev": range(800, 900), "test": range(900, 1000)}
+BROKEN_BLOB = 168
+"""Its vertices are all NaN, so the next one stands in for it."""
 # URDF, its longest side in metres, and the roll and pitch at which it stands or lies.
 HOUSEHOLD = {
     "mug": ("objects/mug.urdf", 0.122, (0.0, 0.0)),
@@ -63,7 +65,8 @@ def _flat(split: str, rng: np.random.Generator, stem: Path) -> Item:
 
 
 def _blob(split: str, rng: np.random.Generator, stem: Path) -> Item:
-    number = f"{rng.choice(BLOBS[split]):03d}"
+    drawn = int(rng.choice(BLOBS[split]))
+    number = f"{drawn + (drawn == BROKEN_BLOB):03d}"
     tilt_rad = (rng.uniform(-math.pi, math.pi), math.asin(rng.uniform(-1, 1)))
     return Item(f"blob {number}", DATA / "random_urdfs" / number / f"{number}.urdf", 0.8, tilt_rad)
 
