@@ -111,6 +111,11 @@ def test_a_blocked_slide_ends_the_detour(top):
     assert detour.onward(nothing, at((-0.07, 0))) is None
 
 
+def test_a_travel_to_nowhere_is_refused(top):
+    with pytest.raises(CommandError, match="finite"):
+        follow(top, np.zeros(top.shape, np.uint8), (0, 0), (math.nan, 0))
+
+
 def test_a_robot_that_lifts_keeps_its_travels(calibration):
     top = top_view(calibration)
     detour, nothing = Detour(top, STEP_M), np.zeros(top.shape, np.uint8)

@@ -11,6 +11,7 @@ from robotctl.perception.grid import grid_over
 from robotctl.perception.images import grow
 from robotctl.perception.landing import MARGIN_M, LandingMap
 from robotctl.perception.topview import TopView, View, top_view
+from robotctl.robot.envelope import check_finite
 from robotctl.robot.messages import Command, Move, Observation, Outcome
 from robotctl.robot.rig import is_lowered
 from robotctl.robot.robot import Robot
@@ -128,6 +129,7 @@ class Detour:
         self._end_table, tool = None, seen.arm.tip_table[:2]
         if isinstance(command, Move) or self._top.calibration.lifts:
             return command
+        check_finite(command)
         if not command.lower:
             return Move(*(SlidingMap(self._top, things, tool).away(self._step_m) - tool).tolist())
         self._end_table, self._slides_left = np.array([command.x_m, command.y_m]), MAX_SLIDES
