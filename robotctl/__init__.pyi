@@ -2,6 +2,7 @@ from .bench.run import time_stages as time_stages
 from .campaign.run import run_campaign as run_campaign
 from .collect.collector import collect_episodes as collect_episodes
 from .control.animation import save_animation as save_animation
+from .control.choice import load_for as load_for
 from .control.controller import Decision as Decision
 from .control.foresight import Foresight as Foresight
 from .control.foresight import ForesightConfig as ForesightConfig
@@ -16,6 +17,7 @@ from .control.lqr import simulate as simulate
 from .control.lqr import slq as slq
 from .control.mpc import Mpc as Mpc
 from .control.mpc import MpcConfig as MpcConfig
+from .control.policy import PolicyController as PolicyController
 from .data.check import check_dataset as check_dataset
 from .data.clip import Clip as Clip
 from .data.dataset import Dataset as Dataset
