@@ -27,6 +27,7 @@ SIDE, AHEAD, BEHIND = 3, 30, 5
 NOTHING, ACCELERATE, BRAKE, LEFT, RIGHT = range(5)
 FREE, PAD = 100.0, 16
 SEEN = spaces.Box(0, 1, (AHEAD + BEHIND, 2 * SIDE + 1), np.float32)
+TRIALS = 1920
 LEARNING = {"discount": 0.9, "copies": 64, "updates_per_step": 1 / 12, "hidden": (128, 64), "schedule": "linear"}
 
 
@@ -49,7 +50,8 @@ class Roads(VectorEnv):
         self.lane, self.y = np.full(shape, LANES // 2), np.full(shape, 525.0)
         lots = rng.random((self.num_envs, LANES, CELLS))
         for car in range(1, CARS):
-            behind = np.arange(CELLS) - self.y[:, car - 1, None] // 10
+            # The game keeps room around our tail, and around the others' noses.
+            behind = np.arange(CELLS) - self.y[:, car - 1, None] // 10 - 4 * (car == 1)
             lots[self._runs, self.lane[:, car - 1]] -= (behind >= -4) & (behind <= 11)
             self.lane[:, car], cell = np.divmod(lots.reshape(self.num_envs, -1).argmax(1), CELLS)
             self.y[:, car] = 10 * cell
@@ -189,7 +191,7 @@ def animate(drive: Any, path: Path, seed: int = 1_000_000) -> None:
 
 if __name__ == "__main__":
     print(f"Doing nothing: {score(lambda seen: np.full(len(seen), NOTHING)):.2f} mph")
-    learner = robotctl.qlearn("DeepTraffic-v0", trials=6400, tests=0, show_progress=True).learner
+    learner = robotctl.qlearn("DeepTraffic-v0", trials=TRIALS, tests=0, show_progress=True).learner
 
     def drive(seen: Array) -> Array:
         return learner.values(seen).argmax(1)

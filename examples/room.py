@@ -16,11 +16,12 @@ CELLS = [(column, row) for row in (3, 2, 1) for column in (1, 2, 3, 4)]
 START, WALL, EXITS = (1, 1), (2, 2), {(4, 3): 1.0, (4, 2): -1.0}
 ARROWS, MOVES = "↑→↓←", [(0, 1), (1, 0), (0, -1), (-1, 0)]
 SLIPS = {0: 0.8, -1: 0.1, 1: 0.1}
-TRIALS = 20_000
+TRIALS = 50_000
+"""In one cell that is seldom visited, the best action leads by only 0.018."""
 
 
 class Room(gymnasium.Env):
-    metadata: ClassVar = {"render_modes": [], "qlearn": {"discount": 1.0, "schedule": "cosine"}}
+    metadata: ClassVar = {"render_modes": [], "qlearn": {"discount": 1.0, "schedule": "cosine", "step_decay": 0.85}}
 
     def __init__(self, reward: float = -0.04) -> None:
         self.observation_space, self.action_space = spaces.Discrete(len(CELLS)), spaces.Discrete(len(MOVES))

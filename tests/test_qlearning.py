@@ -165,6 +165,8 @@ def test_an_interrupted_run_goes_on_where_it_was(tmp_path, method, settings):
 
     with pytest.raises(ModelError, match=f"holds {method} on Salary"):
         robotctl.qlearn("FrozenLake-v1", out)
+    with pytest.raises(ModelError, match="with schedule exponential, seed 0;"):
+        robotctl.qlearn(env, out, method=method, schedule="cosine", seed=1, **settings)
     (folder / "state.safetensors").write_bytes(b"damaged")
     with pytest.raises(ModelError, match="Cannot resume"):
         robotctl.qlearn(env, out, method=method, **settings)

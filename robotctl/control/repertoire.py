@@ -6,6 +6,7 @@ actions nor their descriptions depend on the goal, so a step can be replayed wit
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -115,7 +116,7 @@ class Repertoire:
             -1,
         )
         rim_m = self._rig.workspace.overhang(as_xy(np.stack([front[0], starts])))
-        columns = [
+        columns: list[Any] = [
             ((outline_m - self._rig.tool.radius_m) / 0.01).clip(-2, 2),
             crowding,
             (1 + rim_m / 0.03).clip(0),

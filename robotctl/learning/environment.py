@@ -47,11 +47,11 @@ class PushEnv(gymnasium.Env):
         check_range("tolerance_m", tolerance_m, 0.002, 0.04)
         self._tolerance_m = tolerance_m
         self.render_mode = render_mode and check_choice("render_mode", render_mode, ["rgb_array"])
-        self._rig = load_rig(robot).with_objects(objects)
-        self._calibration = calibration_for(self._rig)
+        self.rig = load_rig(robot).with_objects(objects)
+        self._calibration = calibration_for(self.rig)
         if not self._calibration.lifts:
             raise RigError("Some actions lift the tool, and this robot cannot; learn on `sim`, and push here.")
-        low, high = (corner.astype(np.float32) for corner in self._rig.workspace.bounds(MARGIN_M))
+        low, high = (corner.astype(np.float32) for corner in self.rig.workspace.bounds(MARGIN_M))
         self._bounds = low, high
         self.action_space = spaces.Discrete(CHOICES)
         self.observation_space = spaces.Dict(
@@ -60,7 +60,7 @@ class PushEnv(gymnasium.Env):
             achieved_goal=spaces.Box(low, high),
             desired_goal=spaces.Box(low, high),
         )
-        self.robot = connect(self._rig, scene=None if self._rig.address else "empty")
+        self.robot = connect(self.rig, scene=None if self.rig.address else "empty")
         self._stops, self._is_over = self.robot.stops, True
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
@@ -74,7 +74,7 @@ class PushEnv(gymnasium.Env):
             except GoalError as error:
                 problem = str(error)
                 continue
-            self._repertoire = Repertoire(self._rig)
+            self._repertoire = Repertoire(self.rig)
             if self._offer()["action_mask"].any():
                 self._is_over = False
                 return self._seen(), {}
@@ -93,7 +93,7 @@ class PushEnv(gymnasium.Env):
             self._offer()
             is_clean = observation.outcome is Outcome.DONE
         seen = self._seen()
-        goals = seen["achieved_goal"], seen["desired_goal"], {}
+        goals = seen["achieved_goal"], seen["desired_goal"], None
         is_lost = self._group.body.lost
         terminated = not is_lost and bool(self.compute_terminated(*goals))
         # Giving up must not look like a way to stop paying, so it counts as a timeout.

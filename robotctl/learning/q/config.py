@@ -34,6 +34,8 @@ class QConfig(Settings):
     """The schedule's a. By default, whatever takes ε to 0.05 as the budget runs out."""
     step_size: float | None = Field(None, gt=0, le=1)
     """A table's α, by default one that falls with each entry's visits. DQN's first learning rate, by default 0.001."""
+    step_decay: float = Field(0.75, gt=0.5, le=1)
+    """With no `step_size`, α is visits ** -step_decay. A higher power averages better, and forgets its start slower."""
 
     # The rest is for DQN.
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((128, 128), max_length=8)

@@ -115,7 +115,8 @@ class Dqn:
         actions, rewards, terminated = (replay.get(name, rows) for name in ("action", "reward", "terminated"))
         if count:
             goals = replay.get("seen/achieved_goal", replay.later(rows[:count], self._rng))
-            reached, wanted, infos = after["achieved_goal"][:count], after["desired_goal"][:count], [{}] * count
+            reached, wanted = after["achieved_goal"][:count], after["desired_goal"][:count]
+            infos: list[dict[str, Any]] = [{}] * count
             # Whatever part of a reward or of an ending was not about the goal stays.
             rewards[:count] += task.compute_reward(reached, goals, infos) - task.compute_reward(reached, wanted, infos)
             if ends := getattr(task, "compute_terminated", None):

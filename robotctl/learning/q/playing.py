@@ -58,7 +58,7 @@ def play(
 ) -> list[Record]:
     """One trial in each copy of the environment. `on_step` is told which copy took each step."""
     observations = _each(env, env.reset(seed=seed)[0])
-    tallies = [[0.0, 0, 0] for _ in observations]
+    tallies = [(0.0, 0, 0)] * len(observations)
     records: dict[int, Record] = {}
     for steps in range(1, MAX_STEPS + 1):
         actions = [_choose(values, epsilon, rng) for values in valuer.values(observations).tolist()]

@@ -23,7 +23,7 @@ from robotctl.learning.q.curves import Score, write_curves
 from robotctl.learning.q.playing import Record, play
 from robotctl.learning.q.tabular import QTable, digits, value_iteration
 from robotctl.progress import progress
-from robotctl.robot.rig import RigSource, Settings
+from robotctl.robot.rig import Rig, RigSource, Settings
 
 if TYPE_CHECKING:
     from robotctl.learning.q.dqn import Dqn
@@ -59,8 +59,9 @@ class _Header(Settings):
     format_version: Literal[1] = 1
     environment: str
     method: str
-    spent_s: float = 0.0
-    cpu_s: float = 0.0
+    settings: dict[str, Any]
+    spent_s: float
+    cpu_s: float
 
 
 def qlearn(
@@ -141,12 +142,21 @@ def _copies(env: Env, count: int) -> VectorEnv:
     return gymnasium.make_vec(env.spec, count)
 
 
+def _setup(env: Env) -> dict[str, Any]:
+    """What tells one environment from another with the same id."""
+    if isinstance(rig := getattr(env.unwrapped, "rig", None), Rig):
+        return {"robot": rig.source, "objects": rig.options.get("objects")}
+    given = env.spec.kwargs if env.spec else {}
+    return {name: value for name, value in given.items() if isinstance(value, str | int | float)}
+
+
 class _Run:
     def __init__(
         self, env: Env, method: str, config: QConfig, out: Path | None, init: Path | str | None, seed: int, device: str
     ) -> None:
         self._env, self._config, self._out, self._seed = env, config, out, seed
         self._name, self._method = env.spec.id if env.spec else type(env.unwrapped).__name__, method
+        self._settings = _setup(env) | config.model_dump(mode="json") | {"seed": seed}
         self.history: list[Record] = []
         self.spent_s = self._cpu_s = 0.0
         self.learner: QTable | Dqn
@@ -167,6 +177,9 @@ class _Run:
                 header = _Header.model_validate_json(file.metadata()["robotctl"])
             if (header.environment, header.method) != (self._name, self._method):
                 raise ModelError(f"{self._out} holds {header.method} on {header.environment}; choose another --out.")
+            if changed := [name for name, value in self._settings.items() if header.settings.get(name) != value]:
+                was = ", ".join(f"{name} {header.settings.get(name)}" for name in changed)
+                raise ModelError(f"{self._out} was learned with {was}; give the same to resume, or another --out.")
             state = safetensors.numpy.load_file(path)
             self.history = [
                 Record(reward, int(steps), int(violations), int(worst), success, epsilon)
@@ -174,9 +187,7 @@ class _Run:
             ]
             self.learner.restore(state)
         except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError):
-            raise ModelError(
-                f"Cannot resume from {path}, which is damaged or was made with other settings; choose another --out."
-            ) from None
+            raise ModelError(f"Cannot resume from {path}; give the same --init, if any, or another --out.") from None
         self.spent_s, self._cpu_s = header.spent_s, header.cpu_s
         return True
 
@@ -225,11 +236,16 @@ class _Run:
         if self._out is None:
             return
         folder = folder_of(self._out)
-        header = _Header(environment=self._name, method=self._method, spent_s=self.spent_s, cpu_s=self._cpu_s)
+        header = _Header(
+            environment=self._name,
+            method=self._method,
+            settings=self._settings,
+            spent_s=self.spent_s,
+            cpu_s=self._cpu_s,
+        )
         state = self.learner.state() | {"history": np.array(self.history, float).reshape(-1, len(Record._fields))}
         publish(folder / STATE, safetensors.numpy.save(state, {"robotctl": header.model_dump_json()}))
         totals = {key: value for key, value in self.result(False, None).summary().items() if value}
-        settings = {"robotctl": version("robotctl"), "seed": self._seed, "settings": self._config.model_dump()}
-        self.learner.save(self._out, totals | settings)
+        self.learner.save(self._out, totals | {"robotctl": version("robotctl"), "settings": self._settings})
         if self.history:
             write_curves(folder, self.history, f"{self._name}: {self._method}, {self._config.schedule} schedule")

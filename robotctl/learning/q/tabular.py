@@ -18,8 +18,6 @@ from robotctl.learning.q.playing import Step
 
 MAX_ENTRIES = 10_000_000
 MAX_SWEEPS = 100_000
-STEP_DECAY = 0.75
-"""α is visits ** -STEP_DECAY. Any power above 0.5 and up to 1 converges, but 1 does so very slowly."""
 
 
 def action_count(env: Env) -> int:
@@ -103,7 +101,7 @@ class QTable:
         config, entry = self._config, (self.row(step.observation), step.action)
         onward = 0.0 if step.terminated else config.discount * max(self.q[self.row(step.following)].tolist())
         self._visits[entry] = visits = self._visits.item(entry) + 1
-        self.q[entry] += (config.step_size or visits**-STEP_DECAY) * (step.reward + onward - self.q.item(entry))
+        self.q[entry] += (config.step_size or visits**-config.step_decay) * (step.reward + onward - self.q.item(entry))
 
     def pace(self, budget_spent: float) -> None:
         """A table's step size goes by visits, and not by the budget."""
