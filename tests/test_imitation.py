@@ -146,8 +146,13 @@ def test_the_guess_leads_a_planner_that_hardly_searches(table, calibration, mode
     guess = PolicyController(robot.rig, load_for("policy"), rng).guess
     scene = Scene(calibration, robot.observe())
     objective = Objective(scene, goal)
-    planner = Mpc(robot.rig, model, rng, MpcConfig(proposals=8, samples=2, elites=1, iterations=1), guess)
-    assert norm(planner.decide(scene, objective).paths_plane[:, 0] - objective.goals_plane).min() < 0.02
+    config = MpcConfig(horizon=4, proposals=8, samples=2, elites=1, iterations=1)
+
+    def left_m(guess):
+        decisions = [Mpc(robot.rig, model, rng, config, guess).decide(scene, objective) for _ in range(8)]
+        return np.mean([norm(decision.paths_plane[:, 0] - objective.goals_plane).min() for decision in decisions])
+
+    assert left_m(guess) < 0.7 * left_m(None)
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, tiny_rounds, monkeypatch):
@@ -181,12 +186,12 @@ def test_an_interrupted_run_resumes_to_the_same_weights(tmp_path, tiny_rounds, m
 
 
 def test_the_planner_drives_all_of_cloning_and_only_among_training_objects(tmp_path, tiny_rounds, monkeypatch):
-    drivers, scenes = Mock(wraps=practice.make_controller), []
+    planners, scenes = Mock(wraps=Mpc), []
     new_scene = robotctl.Robot.new_scene
-    monkeypatch.setattr(practice, "make_controller", drivers)
+    monkeypatch.setattr(practice, "Mpc", planners)
     monkeypatch.setattr(robotctl.Robot, "new_scene", lambda *given: scenes.append(given[2]) or new_scene(*given))
     distill(tmp_path / "policy.safetensors", method=" Cloning", labels=8, workers=1)
-    assert [call.args[0] for call in drivers.mock_calls] == ["mpc", "mpc"]
+    assert planners.call_count == 2
     assert set(scenes) == {"empty", "play"}
     assert read_header(tmp_path / "policy.safetensors").provenance["labels"] == 8
 

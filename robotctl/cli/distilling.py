@@ -7,6 +7,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
+import robotctl
 from robotctl.cli.options import Device, Json, RobotOption, Seed, Workers, report
 
 
@@ -36,9 +37,7 @@ def distill(
 
     The robot practises by itself, unless demonstrations are cloned.
     """
-    from robotctl.learning.imitation import distill
-
-    result = distill(
+    result = robotctl.distill(
         out,
         robot,
         method=method,

@@ -101,7 +101,7 @@ class Candidates:
             rim / 0.02,
         ]
         stretch = 2 * complex(xx - yy, 2 * xy) / radius_m**2
-        vectors = np.vstack([np.outer(common, back), stretch * back * back, arm / radius_m])
+        vectors = np.vstack([np.outer(np.array(common), back), stretch * back * back, arm / radius_m])
         vectors.imag *= side
 
         # How a slider would move if the tool stuck to it, and if it slipped, and how well that suits the goal.

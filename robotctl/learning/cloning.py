@@ -2,7 +2,6 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from robotctl.learning.labels import Labels
 from robotctl.models.policy import PolicyNetwork
@@ -25,22 +24,8 @@ def fit(network: PolicyNetwork, labels: Labels, rng: np.random.Generator) -> Non
         ranks = np.r_[:BEST, BEST + rng.permutation(ranked.shape[1] - BEST)[:OTHERS]]
         at = states, ranked[states, ranks]
         features, regrets = (values[at].to(device).float() for values in (labels.features, labels.regrets))
+        # What the expert could not pick, the controller rules out too.
+        logits = network(features).masked_fill(regrets.isinf(), -1e4)
         optimiser.zero_grad()
-        loss = -(regrets.flatten(1).neg().softmax(1) * _logits(network, features, regrets).log_softmax(1)).sum(1)
-        loss.mean().backward()
+        torch.nn.functional.cross_entropy(logits.flatten(1), regrets.flatten(1).neg().softmax(1)).backward()
         optimiser.step()
-
-
-@torch.inference_mode()
-def regret(network: PolicyNetwork, labels: Labels) -> float:
-    """The mean regret of the pushes that the policy would pick."""
-    picked = []
-    for features, regrets in zip(labels.features.split(256), labels.regrets.split(256), strict=True):
-        features, regrets = (values.to(network.device).float() for values in (features, regrets))
-        picked.append(regrets.flatten(1).gather(1, _logits(network, features, regrets).argmax(1, keepdim=True)))
-    return float(torch.cat(picked).mean())
-
-
-def _logits(network: PolicyNetwork, features: Tensor, regrets: Tensor) -> Tensor:
-    """(N, pushes × depths), less those that the expert could not pick, which the controller rules out too."""
-    return network(features).masked_fill(regrets.isinf(), -1e4).flatten(1)

@@ -112,7 +112,7 @@ def _label(
     depths_m = (length_m - contacts.real).clip(min(DEPTHS_M), 2 * AIM_M)
     regrets = (contacts.imag / ASIDE_SIGMA_M) ** 2 + (np.angle(candidates.aheads / ahead) / HEADING_SIGMA_RAD) ** 2
     regrets = regrets[:, None] + (np.log(np.minimum(DEPTHS_M, 2 * AIM_M) / depths_m[:, None]) / DEPTH_SIGMA) ** 2
-    regrets = regrets / 2 + WRONG_KIND * (lands != LANDS)[:, None]
+    regrets = regrets / 2 + WRONG_KIND * (LANDS[:, None] ^ lands)
     regrets[~LANDS & (not scene.tool_is_lowered)] = np.inf
     if regrets.min() > UNLIKE:
         return

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from robotctl.collect.collector import is_local_simulator
 from robotctl.control.choice import load_for
 from robotctl.data.dataset import Dataset
 from robotctl.data.shard import Shard
@@ -33,7 +34,6 @@ from robotctl.parallel import run_jobs, worker_count
 from robotctl.perception.calibrate import calibration_for
 from robotctl.progress import Advance, progress
 from robotctl.robot.rig import RigSource, load_rig
-from robotctl.robot.robot import capabilities_of
 
 METHODS = ("dagger", "cloning")
 LABELS, MAX_LABELS = 4000, 100_000
@@ -92,7 +92,7 @@ def distill(
     else:
         check_range("labels", labels := LABELS if labels is None else labels, 1, MAX_LABELS)
         rig = load_rig(robot)
-        has_copies = rig.address is None and capabilities_of(rig).simulated
+        has_copies = is_local_simulator(rig)
         if not has_copies and workers not in (None, 1):
             raise RobotctlError("One real or served arm can serve only one worker; leave out --workers.")
         if (arch := load_model(model, "cpu").arch) != "rigid":

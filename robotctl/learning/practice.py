@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from robotctl.arrays import Array, norm
-from robotctl.control.candidates import SLIDES, Candidates
-from robotctl.control.choice import load_for, make_controller
+from robotctl.control.candidates import HORIZON, SLIDES, Candidates
+from robotctl.control.choice import load_for
 from robotctl.control.controller import Controller, Decision
 from robotctl.control.goals import Goal, Objective
 from robotctl.control.loop import push
+from robotctl.control.mpc import Mpc, MpcConfig
+from robotctl.control.policy import PolicyController
 from robotctl.control.route import Router
 from robotctl.control.search import Search
 from robotctl.control.setbacks import Setbacks
@@ -25,6 +27,8 @@ from robotctl.perception.scene import Scene
 from robotctl.robot.rig import Rig
 from robotctl.robot.robot import Robot, connect
 
+TEACHER = MpcConfig(horizon=HORIZON, proposals=320, samples=40, iterations=3)
+"""The planner that drives looks as far ahead as the labels do."""
 TASK_ACTIONS = 30
 POSE_SHARE, KEEP_SHARE = 0.6, 0.2
 MAX_BARREN_TASKS = 20
@@ -75,14 +79,15 @@ class Practice:
     def run(self) -> int:
         """Save the labels, and return how many there are."""
         model, tasks = load_for("mpc", self.model, self.device), np.random.default_rng(self.seed)
-        name, network = ("policy", load_for("policy", self.learner, self.device)) if self.learner else ("mpc", model)
+        learner = load_for("policy", self.learner, "cpu") if self.learner else None
         pairs: list[tuple[Array, Array]] = []
         barren = 0
         with connect(self.rig, scene=None if self.rig.address else "empty") as robot:
             stops = robot.stops
             while len(pairs) < self.labels:
                 rng = np.random.default_rng(seed := int(tasks.integers(2**62)))
-                driver = make_controller(name, self.rig, self.calibration, seed, network)
+                own = np.random.default_rng([seed, 2])
+                driver = PolicyController(self.rig, learner, own) if learner else Mpc(self.rig, model, own, TEACHER)
                 labeller = Labeller(self.rig, model, driver, rng, self.labels - len(pairs))
                 problem = "The tool finds nowhere to land; spread the objects out."
                 try:

@@ -45,7 +45,7 @@ class PolicyNetwork(nn.Module):
         return GAIN * head(features)
 
     def frozen(self) -> Callable[[Array], Array]:
-        """`forward` for one state in NumPy, where it takes a quarter of the time."""
+        """`forward` for one state in NumPy, which has less overhead for each call."""
         *hidden, head = [[values.numpy(force=True).T.copy() for values in layer.parameters()] for layer in self.layers]
 
         def forward(features: Array) -> Array:
