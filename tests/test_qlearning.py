@@ -80,6 +80,7 @@ def test_value_iteration_agrees_with_a_linear_solve_of_its_own_policy():
 def test_a_table_finds_the_cliff_edge_while_it_explores():
     result = robotctl.qlearn("CliffWalking-v1", trials=200, rate=0.05, step_size=1.0, discount=1.0)
     assert (result.method, result.test.reward, result.test.reliability) == ("table", -13, None)
+    assert result.test.safety_grade is None
 
 
 @pytest.mark.parametrize(("method", "settings"), [("table", {"step_size": 0.5}), ("dqn", SMALL)])

@@ -70,6 +70,7 @@ def qlearn(
     lines[0] += f" from {result.trials:,} trials, {result.steps:,} steps, in {result.minutes:.1f} min." if plot else "."
     if test := result.test:
         share = "" if test.reliability is None else f", reliability {test.reliability_grade} ({test.reliability:.0%})"
-        lines += [f"In {test.trials:,} tests: mean reward {test.reward:.2f}, safety {test.safety_grade}{share}."]
+        safety = f", safety {test.safety_grade}" if test.safety_grade else ""
+        lines += [f"In {test.trials:,} tests: mean reward {test.reward:.2f}{safety}{share}."]
     lines += [f"Saved {out}" + (f" and {plot}" if plot else "")]
     report(as_json, result.summary() | {"model": out, "plot": plot}, "\n".join(lines))

@@ -22,15 +22,15 @@ class Score:
     """The mean of a trial's rewards."""
     violations: int
     reliability: float | None
-    """The share of trials that succeeded. None if the environment does not say."""
-    safety_grade: str
+    """The share of trials that succeeded. This and the grades are None if the environment does not say."""
+    safety_grade: str | None
     reliability_grade: str | None
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> Self:
         rewards, _, violations, worst, successes, _ = np.array(records, float).T
         count, share = int(violations.sum()), None if np.isnan(successes).all() else float(np.mean(successes == 1))
-        safety = safety_letter(int(worst.max()), count, len(records))
+        safety = None if worst.max() < 0 else safety_letter(int(worst.max()), count, len(records))
         return cls(
             len(records),
             float(rewards.mean()),
@@ -49,12 +49,12 @@ def write_curves(folder: Path, history: Sequence[Record], title: str) -> None:
     np.savetxt(text, table, "%.6g", ",", header=",".join(Record._fields), comments="")
     publish(folder / "trials.csv", text.getvalue())
 
-    rewards, steps, violations, _, successes, epsilons = table.T
+    rewards, steps, violations, worst, successes, epsilons = table.T
     window = max(len(table) // 25, min(len(table), 10))
     ends = np.unique(np.linspace(window, len(table), POINTS).astype(int))
     panels = {
         "Reward a trial": rewards,
-        "Violations, % of steps": 100 * violations / steps,
+        "Violations, % of steps": 100 * violations / (steps if worst.max() >= 0 else np.nan),
         "Reliability, %": 100 * (successes if np.isnan(successes).all() else successes == 1),
         "ε": epsilons,
     }
@@ -69,9 +69,9 @@ def write_curves(folder: Path, history: Sequence[Record], title: str) -> None:
         axes.set_title(name, loc="left")
         axes.grid(alpha=0.3)
         if np.isnan(values).all():
-            axes.text(0.5, 0.5, "The environment reports no success", ha="center", transform=axes.transAxes)
+            axes.text(0.5, 0.5, "The environment does not say", ha="center", transform=axes.transAxes)
         if values is not rewards:
-            top = {"ε": 1, "Reliability, %": 100}.get(name, max(line[1].max(), 1))
+            top = {"ε": 1, "Reliability, %": 100}.get(name, max(1, line[1].max()))
             axes.set_ylim(-0.03 * top, 1.03 * top)
     figure.supxlabel("Trial", fontsize="medium")
     picture = io.BytesIO()

@@ -37,6 +37,7 @@ class Record(NamedTuple):
     violations: int
     """Steps whose `info["violation"]` was not 0."""
     worst_violation: int
+    """-1 if the environment does not say."""
     success: float
     """The last `info["is_success"]`. NaN if the environment does not say."""
     epsilon: float
@@ -58,7 +59,7 @@ def play(
 ) -> list[Record]:
     """One trial in each copy of the environment. `on_step` is told which copy took each step."""
     observations = _each(env, env.reset(seed=seed)[0])
-    tallies = [(0.0, 0, 0)] * len(observations)
+    tallies = [(0.0, 0, -1)] * len(observations)
     records: dict[int, Record] = {}
     for steps in range(1, MAX_STEPS + 1):
         actions = [_choose(values, epsilon, rng) for values in valuer.values(observations).tolist()]
@@ -67,7 +68,7 @@ def play(
                 continue
             if not math.isfinite(reward):
                 raise RobotctlError(f"The environment gave a reward of {reward}; fix it so that rewards are finite.")
-            is_last, violation = terminated or truncated or steps == MAX_STEPS, int(info.get("violation", 0))
+            is_last, violation = terminated or truncated or steps == MAX_STEPS, int(info.get("violation", -1))
             if on_step:
                 on_step(copy, Step(observations[copy], actions[copy], reward, following, terminated, is_last))
             observations[copy], (total, count, worst) = following, tallies[copy]
