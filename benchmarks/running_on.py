@@ -30,7 +30,6 @@ if __name__ == "__main__":
                 if all(isinstance(step.sent.command, robotctl.Move) for step in pair):
                     ran_on.append(pair[1].ran_on)
     near, fair = (sum(trial.within(error_m) for trial in trials) for error_m in (0.01, 0.02))
-    print(
-        f"Of {len(trials)}, {near} within 1 cm and {fair} within 2 cm, in {np.mean([t.actions for t in trials]):.1f} actions"
-    )
+    actions = np.mean([trial.actions for trial in trials])
+    print(f"Of {len(trials)}, {near} within 1 cm and {fair} within 2 cm, in {actions:.1f} actions on average")
     print(f"{np.mean(ran_on):.0%} of the slides that follow a slide do so with no pause")
