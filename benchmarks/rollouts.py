@@ -48,9 +48,9 @@ def seconds(work: Callable[[], object], repeats: int = 5) -> float:
 def cdna_frames_per_s(scene: robotctl.Scene, spots: list) -> tuple[float, str]:
     network, rates = VideoPredictor(video_config("cdna", "published")).to(device).eval(), {}
     for bfloat16, batch in itertools.product(
-        {False, network.bfloat16}, (200, 800) if device.type == "cuda" else (4, 16)
+        {False, network.mixed_precision}, (200, 800) if device.type == "cuda" else (4, 16)
     ):
-        network.bfloat16, actions = bfloat16, torch.zeros(batch, 3, device=device)
+        network.mixed_precision, actions = bfloat16, torch.zeros(batch, 3, device=device)
         state = network.step(network.encode(scene, spots), actions)
         rates[f"{'bf16' if bfloat16 else 'float32'}, batch {batch}"] = batch / seconds(
             partial(network.step, state, actions), 3

@@ -14,8 +14,9 @@ import robotctl
 from robotctl.errors import DataError, ModelError
 from robotctl.models import examples
 from robotctl.models.checkpoint import SHIPPED, read_header, save_model
+from robotctl.models.dynamics import Belief
 from robotctl.models.probes import Outlines
-from robotctl.models.rigid import Belief, RigidPredictor
+from robotctl.models.rigid import RigidPredictor
 from robotctl.models.runs import RunRecorder, Runs
 
 

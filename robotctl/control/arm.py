@@ -58,7 +58,7 @@ class Arm:
     def attend(self) -> None:
         """Wait on the command in another thread, since a server halts an arm whose client falls silent."""
         if self._robot.clock.runs_alone and self._attendant is None and self._loss is None:
-            self._attendant = attendant = Future()
+            self._attendant = attendant = Future[Outcome]()
 
             def wait() -> None:
                 try:

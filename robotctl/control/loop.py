@@ -212,7 +212,7 @@ class _Push:
         self.gave_up |= pushes and decision is None
         if decision is None and not (self.left == 0 or self._is_jammed() or referee.has_clear_view()):
             decision = Decision(look_away(self.robot.rig, self.scene))
-        return decision and Glimpse(self.scene, self.objective, decision, replan_s)
+        return None if decision is None else Glimpse(self.scene, self.objective, decision, replan_s)
 
     def _is_cleared(self, glimpse: Glimpse) -> bool:
         return not (self.on_step and not self.is_stopped and self.on_step(glimpse))

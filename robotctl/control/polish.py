@@ -9,8 +9,9 @@ from robotctl.control.cost import TURN_LEVER_M
 from robotctl.control.lqr import Quadratic, Trajectory, slq
 from robotctl.control.search import Problem, Scored
 from robotctl.errors import ModelError
+from robotctl.models.dynamics import Belief
 from robotctl.models.probes import Placement
-from robotctl.models.rigid import Belief, RigidForecast
+from robotctl.models.rigid import RigidForecast
 from robotctl.models.tensors import as_tensor
 
 DAMPING, SEED_M = 30.0, 0.001
@@ -103,9 +104,8 @@ class Pushing:
         curvatures = weights.clip(0) / costs[0].numpy(force=True).clip(NEAREST_M)
         is_place = np.r_[0, 0, np.tile([1, 1, 1, 0, 0], len(self._bodies))]
         hessians = curvatures[:, None, None] * np.diag(is_place)
-        return Quadratic(
-            *np.split(jacobians, [size], 2), hessians, np.zeros((steps, 2, 2)), slopes, np.zeros((steps, 2))
-        )
+        by_state, by_action = np.split(jacobians, [size], 2)
+        return Quadratic(by_state, by_action, hessians, np.zeros((steps, 2, 2)), slopes, np.zeros((steps, 2)))
 
 
 def polish(problem: Problem, found: Scored, iterations: int) -> Scored:

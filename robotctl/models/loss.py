@@ -5,9 +5,10 @@ import math
 import torch
 from torch import Tensor
 
+from robotctl.models.dynamics import Belief
 from robotctl.models.examples import MOTION, SLIP, TURN_SEEN
 from robotctl.models.probes import FEATURES, UNIT_M
-from robotctl.models.rigid import Belief, RigidPredictor
+from robotctl.models.rigid import RigidPredictor
 from robotctl.models.runs import STEPS, Runs
 
 INPUT_NOISE = 0.1

@@ -68,7 +68,8 @@ class Replayed:
 
         key = map_tensors(describe, arguments)
         with self._lock:
-            slots, replay, result = self._graphs[key] = self._graphs.pop(key, None) or self._new_graph(arguments)
+            graph = self._graphs.pop(key) if key in self._graphs else self._new_graph(arguments)
+            slots, replay, result = self._graphs[key] = graph
             if len(self._graphs) > MAX_GRAPHS:
                 del self._graphs[next(iter(self._graphs))]
             for slot, values in zip(slots, given, strict=True):
@@ -79,4 +80,5 @@ class Replayed:
     def _new_graph(self, arguments: tuple[Any, ...]) -> tuple[list[Tensor], Callable[[], None], Any]:
         fixed, slots = map_tensors(torch.clone, arguments), list[Tensor]()
         map_tensors(slots.append, fixed)
-        return slots, *self._record(lambda: self._work(*fixed))
+        replay, result = self._record(lambda: self._work(*fixed))
+        return slots, replay, result
