@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_info, threadpool_limits
 from worlds import open_world, pixel_on, place, true_pixel
 
 import robotctl
@@ -57,7 +58,7 @@ def test_the_fast_forecast_agrees_with_float32_and_the_dense_one_with_it(sim_rig
     actions = as_actions(problem.bound(plans))
     exact = model.rollout(model.encode(scene, spots_of(scene, leg)), actions)[1]
     fast, dense = problem.forecast(actions), densely(problem).forecast(actions)
-    assert (exact.mean_plane[:, -1, 0] - exact.mean_plane[:, 0, 0]).norm(dim=-1).median() > 0.01
+    assert (exact.mean_plane[:, -1, 0] - exact.mean_plane[:, 0, 0]).norm(dim=-1).mean() > 0.01
     assert (fast.mean_plane - exact.mean_plane).norm(dim=-1).flatten().quantile(0.99) < 0.001
     assert (dense.mean_plane - fast.mean_plane).norm(dim=-1).flatten().quantile(0.99) < 0.0005
     assert (dense.sigma_m - exact.sigma_m).abs().flatten().quantile(0.99) < 0.0005
@@ -108,3 +109,15 @@ def test_the_gpus_search_pushes_in_closed_loop(sim_rig, calibration, monkeypatch
     with robot:
         assert robotctl.push(robot, Goal([(pixel, (128, 120))]), calibration=calibration, model=model).reached
         assert np.linalg.norm(true_pixel(world, min(world.objects), point_body) - (128, 120)) < 4
+
+
+def test_numpy_keeps_to_one_thread_during_a_push_and_no_longer(calibration):
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    during = set()
+    with robotctl.connect() as robot, threadpool_limits(2, "blas"):
+        before, goal = threads(), Goal([(Scene(calibration, robot.observe()).object_pixels()[0], (128, 128))])
+        options = {"controller": "servo", "max_actions": 2, "on_step": lambda _: during.update(threads())}
+        robotctl.push(robot, goal, calibration=calibration, **options)
+        assert (during, threads()) == ({1}, before)

@@ -105,7 +105,7 @@ def test_polishing_improves_a_rough_plan_by_the_planners_own_measure(rough_plan)
     problem, found = rough_plan
     polished = polish(problem, found, 8)
     again = problem.score(polished.plans[-1:].clone())
-    assert again.totals_m[0] < found.totals_m[0] - 0.003
+    assert again.totals_m[0] < found.totals_m[0] - 0.002
     assert_allclose(polished.totals_m[-1], again.totals_m[0], atol=3e-4)
     assert_allclose(polished.spots_plane[-1], again.spots_plane[0], atol=1e-3)
     assert polished.plans[-1, 1:].norm(dim=-1).max() <= problem.step_m

@@ -1,6 +1,7 @@
 """The `robotctl` command. Each subcommand imports what it needs when it runs, so that help is instant."""
 
 import json
+import os
 import signal
 import sys
 from importlib.metadata import entry_points
@@ -36,6 +37,8 @@ for registered in entry_points(group="robotctl.commands"):
 
 
 def main() -> None:
+    # NumPy's products here are small, and its idle threads spin on the cores that the work needs.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from robotctl.errors import RobotctlError
 
     # Unwinding, unlike dying on the spot, stops the arm.

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from robotctl.arrays import Array, norm
 from robotctl.control.arm import Arm, Sequel
@@ -122,7 +123,8 @@ def push(
         if seen := run.clear_the_view(goal):
             run.scene = perceive(calibration, seen)
             run.objective = Objective(run.scene, goal)
-        return run.carry_out(robot.clock.runs_alone if plan_ahead is None else plan_ahead)
+        with threadpool_limits(1, "blas"):  # NumPy's idle threads would spin on the cores that torch needs.
+            return run.carry_out(robot.clock.runs_alone if plan_ahead is None else plan_ahead)
     except BaseException:
         if arm.sent:  # Nothing is watching the command that is under way.
             with suppress(RobotctlError):
