@@ -7,7 +7,7 @@ import argparse
 import json
 from collections import defaultdict
 from contextlib import closing
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,6 @@ CELLS = {"point/flat": 0.01, "pose/flat": 0.01} | dict.fromkeys(
     ["point/blobs", "point/household", "pose/blobs", "clutter/flat", "pair/flat"], 0.02
 )
 TRIAL = TypeAdapter(Trial)
-network = cache(load_for)
 
 
 def run_seed(
@@ -38,7 +37,7 @@ def run_seed(
     for cell, controller in wanted:
         suite, objects = cell.split("/")
         with closing(SimBenchmark(rig.with_objects(objects))) as benchmark:
-            trial = run_trial(benchmark, calibration, suite, seed, controller, network(controller, model_path))[0]
+            trial = run_trial(benchmark, calibration, suite, seed, controller, load_for(controller, model_path))[0]
         lines.append(json.dumps([kind, cell, controller, TRIAL.dump_python(trial, mode="json")]) + "\n")
     return lines
 
