@@ -20,15 +20,15 @@ import torch
 from robotctl.data.dataset import Dataset
 from robotctl.data.shard import Shard
 from robotctl.data.store import Location, Store
-from robotctl.errors import DataError, ModelError, check_choice, check_range, check_seed
+from robotctl.errors import DataError, ModelError, check_range, check_seed
 from robotctl.files import claim, publish
-from robotctl.models.checkpoint import PREDICTORS, load_model, read_header, save_model
+from robotctl.models.archs import choose_arch
+from robotctl.models.checkpoint import load_model, read_header, save_model
 from robotctl.models.course import Course, Errors
 from robotctl.models.examples import Preparation
 from robotctl.models.predictor import pick_device
 from robotctl.models.ranks import Ranks, join_ranks
 from robotctl.models.rigid_course import RigidCourse
-from robotctl.models.video.config import SIZES
 from robotctl.models.video.course import VideoCourse
 from robotctl.parallel import run_jobs, worker_count
 from robotctl.progress import progress
@@ -148,16 +148,9 @@ def train(
 
 
 def _course(source: Path | str | None, arch: str | None, size: str | None, shards: list[Shard]) -> Course:
-    arch = None if arch is None else check_choice("arch", arch, PREDICTORS)
-    size = None if size is None else check_choice("size", size, SIZES)
     model: Any = None if source is None else load_model(source, "cpu")
-    own_arch = model.arch if model else arch or "rigid"
-    if own_arch == "rigid" and size is not None:
-        raise ModelError("Only video models have a --size; leave it out, or give --arch cdna, dna, stp or sna.")
-    if model and (arch not in (None, own_arch) or (size is not None and size != model.config.size)):
-        kind = own_arch if own_arch == "rigid" else f"{model.config.size} {own_arch}"
-        raise ModelError(f"{source} is a {kind} model; leave out --arch and --size, or start a new file.")
-    return RigidCourse(model, shards) if own_arch == "rigid" else VideoCourse(model, shards, own_arch, size or "small")
+    arch, size = choose_arch(arch, size, model, source)
+    return RigidCourse(model, shards) if size is None else VideoCourse(model, shards, arch, size)
 
 
 class _Run:
