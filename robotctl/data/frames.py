@@ -6,6 +6,7 @@ deflating each frame, and a run of frames can be read as one array.
 """
 
 import functools
+import itertools
 import struct
 import zlib
 
@@ -20,6 +21,8 @@ _ROW_START = 6
 """Bytes before a row's pixels: the block's kind and length, and the filter."""
 _TAIL = 20
 """Bytes after the last row: two checksums, and the closing chunk."""
+_GROUP = 16
+"""How many frames are decoded together."""
 
 
 def encode_frame(frame: Array) -> bytes:
@@ -42,10 +45,21 @@ def decode_frames(pngs: pa.ChunkedArray, width: int, height: int) -> Array:
                 raise ValueError(f"a frame is not {width}×{height} RGB")
             frames[step] = frame
         return frames
-    above, rows = np.zeros(1, np.uint8), frames.reshape(differences.shape).swapaxes(0, 1)
-    for row, difference in zip(rows, differences.swapaxes(0, 1), strict=True):
-        above = np.add(above, difference, row)
+    for first in range(0, len(frames), _GROUP):
+        group = slice(first, first + _GROUP)
+        frames.reshape(differences.shape)[group] = _add_up(differences[group])
     return frames
+
+
+def _add_up(differences: Array) -> Array:
+    """The running sum down each frame. NumPy adds fastest with the same row of all frames side by side in memory."""
+    count, height, length = differences.shape
+    # Arrow's allocator keeps its pages between calls, where the system's would fault them in again.
+    rows = np.frombuffer(pa.allocate_buffer(differences.size), np.uint8).reshape(height, count, length)
+    rows[:] = differences.swapaxes(0, 1)
+    for above, row in itertools.pairwise(rows.reshape(height, -1)):
+        np.add(above, row, row)
+    return rows.swapaxes(0, 1)
 
 
 def _differences(pngs: pa.ChunkedArray, width: int, height: int) -> Array | None:

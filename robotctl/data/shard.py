@@ -45,6 +45,10 @@ IMPORTED_SCHEMA = pa.schema(
 )
 
 
+def shard_name(first_episode: int) -> str:
+    return PATTERN.replace("*", f"{first_episode:08d}")
+
+
 class ShardWriter:
     """Builds a shard in memory, an episode at a time."""
 
@@ -74,7 +78,7 @@ class ShardWriter:
             footer[b"calibration"] = calibration.model_dump_json().encode()
         self._writer.add_key_value_metadata(footer | {b"crc32": _checksum(footer)})
         self._writer.close()
-        store.publish(PATTERN.replace("*", f"{header.episodes[0]:08d}"), self.content.getvalue())
+        store.publish(shard_name(header.episodes[0]), self.content.getvalue())
 
 
 def write_shard(folder: Location, episodes: Iterable[Episode]) -> tuple[int, int]:
@@ -143,7 +147,7 @@ class Shard:
 
     def clip(self, position: int, start: int = 0, stop: int | None = None) -> Clip:
         """Frames `start` to `stop` of the episode at a position in the shard. Only those are decoded."""
-        with self._open() as file:
+        with self._open(_footer(self)) as file:
             return self._clip(self._read(file, position, self._clip_columns)[start:stop], position)
 
     def motions(self) -> Iterator[tuple[Array, Array]]:
@@ -214,15 +218,22 @@ class Shard:
         return self.header
 
     @contextmanager
-    def _open(self) -> Iterator[pq.ParquetFile]:
+    def _open(self, footer: pq.FileMetaData | None = None) -> Iterator[pq.ParquetFile]:
         try:
             with self.store.open(self.name) as source:
-                yield pq.ParquetFile(source, page_checksum_verification=True, pre_buffer=False)
+                yield pq.ParquetFile(source, metadata=footer, page_checksum_verification=True, pre_buffer=False)
         except (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException) as error:
             raise DataError(
                 f"Shard {self.path} is damaged or cannot be read ({' '.join(explain(error).split())}). "
                 "Restore it, or move it away and run `robotctl collect` or `robotctl data import` again."
             ) from None
+
+
+@functools.lru_cache(maxsize=64)
+def _footer(shard: Shard) -> pq.FileMetaData:
+    """Reading it again for each clip can take longer than a short clip does, and on S3 a request."""
+    with shard._open() as file:
+        return file.metadata
 
 
 def _checksum(footer: dict[bytes, bytes]) -> bytes:
