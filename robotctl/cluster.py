@@ -53,8 +53,9 @@ class Cluster(Crew):
         except ray.exceptions.RayError as error:
             if isinstance(cause := getattr(error, "cause", None), RobotctlError | OSError):
                 raise cause from None
+            reason = (str(cause or error).strip() or repr(cause or error)).splitlines()[-1]
             raise RobotctlError(
-                f"A job failed on the Ray cluster ({str(cause or error).strip().splitlines()[-1]}). Check that the "
+                f"A job failed on the Ray cluster ({reason}). Check that the "
                 "nodes are up, have memory to spare and have this robotctl installed, and run the command again."
             ) from None
         finally:

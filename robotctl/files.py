@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,8 +24,8 @@ def busy(place: object) -> DataError:
     return DataError(f"Another run is writing to {place}; wait for it or choose another --out.")
 
 
-def publish(path: Path, content: bytes, mode: int = 0o666) -> None:
-    """Write a temporary file, sync it, and rename it to `path`."""
+def publish(path: Path, content: bytes, mode: int = 0o666, confirm: Callable[[], None] = lambda: None) -> None:
+    """Write a temporary file, sync it, and rename it to `path` unless `confirm` then raises."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(partial_name(path.name))
     try:
@@ -33,6 +33,7 @@ def publish(path: Path, content: bytes, mode: int = 0o666) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        confirm()
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -15,7 +15,6 @@ from nodes import ADDRESS, kill, raise_loopback, two_nodes
 from runs import stored
 
 import robotctl
-from robotctl.collect.ledger import Permit
 from robotctl.collect.play import simulate_shard
 from robotctl.data.store import Store
 from robotctl.errors import DataError
@@ -53,6 +52,6 @@ def test_trials_end_as_they_do_locally_and_a_nodes_error_arrives_as_it_was_raise
     with open_crew(None, ADDRESS) as cluster:
         there, here = (robotctl.evaluate("point", "flat-dev", "to-goal", 1, seed=1, ray=ray) for ray in (ADDRESS, None))
         assert there.details[0].verdict == here.details[0].verdict
-        unshared = Permit(Store(tmp_path), ".run-elsewhere")
-        with pytest.raises(DataError, match=r"^A worker does not find .* every node shares"):
+        unshared = Store(tmp_path, ".run-elsewhere")
+        with pytest.raises(DataError, match=r"^This run no longer holds .* every node shares"):
             list(cluster.run(functools.partial(simulate_shard, [], unshared), [[0]], 1, 1))

@@ -10,13 +10,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from robotctl import Dataset, Move
 from robotctl.data import store as stores
 from robotctl.data.shard import write_shard
-from robotctl.data.store import Store
+from robotctl.data.store import Store, local_folder
 from robotctl.errors import DataError
+
+NAME = "my set #2, 50% größer"
 
 
 @pytest.fixture(params=["folder", "s3"])
 def store(request, tmp_path):
-    return Store.at(request.getfixturevalue("s3") + "/my set" if request.param == "s3" else tmp_path / "my set")
+    return Store.at(request.getfixturevalue("s3") + "/" + NAME if request.param == "s3" else tmp_path / NAME)
 
 
 def test_a_store_lists_what_it_published(store):
@@ -27,7 +29,7 @@ def test_a_store_lists_what_it_published(store):
     assert list(store.list().items()) == [("a", 1), ("b.gz", 5)]
     assert pickle.loads(pickle.dumps(store)).open("b.gz").read() == b"newer"
     store.delete("a")
-    assert (store.list("?"), store.name) == ({}, "my set")
+    assert (store.list("?"), store.name) == ({}, NAME)
 
 
 def test_episodes_come_back_as_they_were_written(store, dataset):
@@ -62,6 +64,35 @@ def test_a_killed_runs_lease_lapses(s3, monkeypatch):
         assert ".lease-killed" not in store.list()
 
 
+@pytest.mark.parametrize("moment", ["before it writes", "before it looks for its marker", "just after that"])
+def test_a_run_that_was_cut_off_publishes_nothing_once_another_has_taken_over(store, monkeypatch, moment):
+    check_claim = Store.check_claim
+
+    def take_over():
+        with store.claim() as second:
+            second.publish("episodes-second", b"")
+
+    def interrupted(self):
+        if self.marker and moment == "before it looks for its marker":
+            monkeypatch.setattr(Store, "check_claim", check_claim)
+            take_over()
+        check_claim(self)
+        if self.marker and moment == "just after that":
+            monkeypatch.setattr(Store, "check_claim", check_claim)
+            take_over()
+
+    with store.claim() as first:
+        first.publish("episodes-early", b"")
+        for lock in store.list(".l*"):  # As if it had lapsed.
+            store.delete(lock)
+        if moment == "before it writes":
+            take_over()
+        monkeypatch.setattr(Store, "check_claim", interrupted)
+        with pytest.raises(DataError, match="no longer holds"):
+            first.publish("episodes-late", b"")
+    assert list(store.list("episodes-*")) == ["episodes-early", "episodes-second"]
+
+
 def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, dataset, monkeypatch):
     def full_disk(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
@@ -75,10 +106,20 @@ def test_a_full_disk_is_named_and_leaves_nothing(tmp_path, dataset, monkeypatch)
 def test_addresses_are_never_taken_for_folders():
     assert Store.at(Path("s3://robots/a")) == Store.at(" S3://robots/a/")
     assert str(Store.at(Path("s3://robots/a"))) == "s3://robots/a"
-    for address in ("gs://robots/a", "s3://", "s3://key:hunter2@robots/a", "https://key:hunter2@127.0.0.1/a"):
+    for address in (
+        "gs://robots/a",
+        "s3://",
+        "s3://key:hunter2@robots/a",
+        "s3://robots?hunter2",
+        "https://key:hunter2@127.0.0.1/a",
+    ):
         with pytest.raises(DataError, match="s3://") as refusal:
             Store.at(address)
         assert "hunter2" not in str(refusal.value)
+    with pytest.raises(DataError, match="local folder"):
+        local_folder(Path("s3://robots/pictures"))
+    with pytest.raises(DataError, match="empty"):  # As a shell gives an unset variable.
+        Store.at("")
 
 
 def test_a_wrong_key_is_explained(s3, monkeypatch):

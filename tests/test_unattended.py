@@ -145,13 +145,9 @@ def test_a_run_that_does_not_fit_ends_early(rig, tmp_path, monkeypatch, free_mb,
 def test_a_worker_that_outlives_its_run_publishes_nothing(player, tmp_path):
     with open_ledger(Store(tmp_path), 1) as books:
         pass
-    (tmp_path / books.permit.marker).touch()  # As SIGKILL leaves it.
-    with robotctl.connect(player.rig) as robot:
-        played = Player(player.rig, player.calibration, 0, 1, True).play(robot, 0, 0)
-    with open_ledger(Store(tmp_path), 1):
-        for publish in (lambda: books.permit.publish([played]), lambda: simulate_shard([player], books.permit, [0])):
-            with pytest.raises(DataError, match="does not find this run"):
-                publish()
+    (tmp_path / books.store.marker).touch()  # As SIGKILL leaves it.
+    with open_ledger(Store(tmp_path), 1), pytest.raises(DataError, match="no longer holds"):
+        simulate_shard([player], books.store, [0])
     assert indices(tmp_path) == []
 
 

@@ -6,8 +6,9 @@ from collections.abc import Generator, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 
-from robotctl.collect.ledger import Ledger, Permit, Tally
+from robotctl.collect.ledger import Ledger, Tally, publish_played
 from robotctl.collect.play import Player
+from robotctl.data.store import Store
 from robotctl.errors import CameraError, LinkError, RobotctlError
 from robotctl.perception.calibrate import MAX_SETBACKS, resume
 from robotctl.perception.detour import park
@@ -24,8 +25,8 @@ log = logging.getLogger(__name__)
 class Arm:
     """Publishes each episode at once, since a real arm's time cannot be had again."""
 
-    def __init__(self, robot: Robot, player: Player, permit: Permit, stops: int) -> None:
-        self.robot, self._player, self._permit = robot, player, permit
+    def __init__(self, robot: Robot, player: Player, store: Store, stops: int) -> None:
+        self.robot, self._player, self._store = robot, player, store
         self._stops, self._idle_actions = stops, 0
 
     def collect(self, index: int) -> Tally | None:
@@ -48,7 +49,7 @@ class Arm:
                 resume(robot, self._player.calibration, loss, self._stops, PATIENCE_S)
         # An episode's first action is a landing.
         self._idle_actions = 0 if contacts else self._idle_actions + len(episode.commands) - 1
-        return self._permit.publish([(episode, contacts)]) if robot.stops == self._stops else None
+        return publish_played(self._store, [(episode, contacts)]) if robot.stops == self._stops else None
 
     def park(self) -> None:
         """The episodes are safe by now, so a camera or link that is lost here fails nothing."""
@@ -68,7 +69,7 @@ def drive_arms(players: Sequence[Player], ledger: Ledger) -> Generator[Tally, No
             if robot.capabilities.simulated and not player.resets:
                 # As a person would, once. The seed is one that no episode has.
                 robot.new_scene(player.seed_of(2**32 * (number + 1) + ledger.held), "play")
-        idle = [Arm(robot, player, ledger.permit, robot.stops) for robot, player in zip(robots, players, strict=True)]
+        idle = [Arm(robot, player, ledger.store, robot.stops) for robot, player in zip(robots, players, strict=True)]
         pool = stack.enter_context(ThreadPoolExecutor(len(idle), "robotctl-arm"))
         running: dict[Future[Tally | None], tuple[Arm, int]] = {}
         stack.callback(_stop, running.values())

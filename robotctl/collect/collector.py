@@ -86,7 +86,7 @@ def collect_on(
     player, stops = Player(robot.rig, calibration, seed, actions, resets and robot.capabilities.simulated), robot.stops
     with open_ledger(Store.at(out), episodes) as ledger:
         ledger.expect(actions + 1, calibration.camera.height_px)
-        arm = Arm(robot, player, ledger.permit, stops)
+        arm = Arm(robot, player, ledger.store, stops)
         while (indices := ledger.take(1)) and (shard := arm.collect(*indices)):
             ledger.record(shard)
             yield shard.episodes, shard.frames
@@ -126,5 +126,5 @@ def _simulate(players: Sequence[Player], ledger: Ledger, crew: Crew) -> Generato
         while indices := ledger.take(size * rigs):
             yield from filter(None, ([index for index in indices if index % rigs == rig] for rig in range(rigs)))
 
-    work = partial(simulate_shard, players, ledger.permit)
+    work = partial(simulate_shard, players, ledger.store)
     yield from crew.run(work, batches(), -(-ledger.wanted // size), SHARDS_PER_WORKER)

@@ -3,10 +3,9 @@
 import itertools
 import logging
 import math
-import secrets
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from functools import cached_property
 
@@ -14,7 +13,7 @@ from rich.filesize import decimal
 
 from robotctl.data.dataset import Dataset
 from robotctl.data.episode import Episode
-from robotctl.data.shard import PATTERN, write_shard
+from robotctl.data.shard import shard_name, write_shard
 from robotctl.data.store import Store
 from robotctl.errors import DataError
 
@@ -39,50 +38,32 @@ class Tally:
         return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
-@dataclass(frozen=True)
-class Permit:
-    """Lets a worker publish while its run holds the dataset, so that one that outlives a killed run adds nothing."""
+def publish_played(store: Store, played: Iterable[tuple[Episode, int]]) -> Tally:
+    """Make one shard of episodes, each given with its count of contacts."""
+    contacts: dict[int, int] = {}
 
-    store: Store
-    marker: str
+    def episodes() -> Iterator[Episode]:
+        for episode, count in played:
+            contacts[episode.index] = count
+            yield episode
 
-    def check(self) -> None:
-        try:
-            self.store.open(self.marker).close()
-        except FileNotFoundError:
-            raise DataError(
-                f"A worker does not find this run's files in {self.store}. Leave the dataset in place while it grows; "
-                "on a cluster, give an --out that every node shares, or an s3:// address."
-            ) from None
-
-    def publish(self, played: Iterable[tuple[Episode, int]]) -> Tally:
-        """Make one shard of episodes, each given with its count of contacts."""
-        contacts: dict[int, int] = {}
-
-        def episodes() -> Iterator[Episode]:
-            for episode, count in played:
-                contacts[episode.index] = count
-                yield episode
-            self.check()
-
-        count, frames = write_shard(self.store, episodes())
-        with self.store.open(PATTERN.replace("*", f"{next(iter(contacts)):08d}")) as shard:
-            return Tally(count, frames, sum(contacts.values()), shard.size())
+    count, frames = write_shard(store, episodes())
+    with store.open(shard_name(next(iter(contacts)))) as shard:
+        return Tally(count, frames, sum(contacts.values()), shard.size())
 
 
 class Ledger:
     """Use `open_ledger`."""
 
-    def __init__(self, permit: Permit, episodes: int | None, hours: float | None) -> None:
-        self.permit, self.done = permit, Tally()
-        held = Dataset(permit.store, allow_empty=True)
+    def __init__(self, store: Store, episodes: int | None, hours: float | None) -> None:
+        self.store, self.done = store, Tally()
+        held = Dataset(store, allow_empty=True)
         if any(shard.is_imported for shard in held.shards):
-            raise DataError(f"{permit.store} holds imported episodes; collect into another --out.")
+            raise DataError(f"{store} holds imported episodes; collect into another --out.")
         self.held = len(held)
         self.wanted = max((episodes or MAX_EPISODES) - self.held, 0)
         self._held_bytes = sum(shard.bytes for shard in held.shards)
-        taken = {index for shard in held.shards for index in shard.header.episodes}
-        self._missing = itertools.islice(itertools.filterfalse(taken.__contains__, itertools.count()), self.wanted)
+        self._missing = itertools.islice(held.free_numbers(), self.wanted)
         self._is_timed = hours is not None
         self._allowed_s = math.inf if hours is None else 3600 * hours
 
@@ -126,12 +107,11 @@ class Ledger:
 
     def _check_room(self, needed_bytes: float) -> float:
         """Return the room that there is."""
-        store = self.permit.store
-        if (free_bytes := store.free_bytes()) is None:
+        if (free_bytes := self.store.free_bytes()) is None:
             return math.inf
         if free_bytes < needed_bytes + RESERVE_BYTES:
             raise DataError(
-                f"The disk of {store} has {decimal(free_bytes)} free, and this run needs at least "
+                f"The disk of {self.store} has {decimal(free_bytes)} free, and this run needs at least "
                 f"{decimal(int(needed_bytes + RESERVE_BYTES))}. What was published is whole; "
                 "make room, or ask for less, and run the command again."
             )
@@ -141,13 +121,5 @@ class Ledger:
 @contextmanager
 def open_ledger(store: Store, episodes: int | None, hours: float | None = None) -> Iterator[Ledger]:
     """Be the dataset's only writer, until it holds `episodes` or `hours` have passed."""
-    with store.claim():
-        for marker in store.list(".run-*"):
-            store.delete(marker)
-        permit = Permit(store.absolute(), f".run-{secrets.token_hex(8)}")
-        store.publish(permit.marker, b"")
-        try:
-            yield Ledger(permit, episodes, hours)
-        finally:
-            with suppress(OSError, DataError):
-                store.delete(permit.marker)
+    with store.claim() as claimed:
+        yield Ledger(claimed, episodes, hours)

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from robotctl.collect.explorer import Explorer
-from robotctl.collect.ledger import Permit, Tally
+from robotctl.collect.ledger import Tally, publish_played
 from robotctl.collect.sweeper import Sweeper
 from robotctl.data.episode import Episode
+from robotctl.data.store import Store
 from robotctl.errors import RobotctlError
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.detour import park
@@ -53,9 +54,9 @@ class Player:
         return Episode(index, seed, self.rig, calibration, observations, commands), explorer.contacts
 
 
-def simulate_shard(players: Sequence[Player], permit: Permit, indices: list[int]) -> Tally:
+def simulate_shard(players: Sequence[Player], store: Store, indices: list[int]) -> Tally:
     """Episode i is played on rig i modulo their number, which must be one rig for all of `indices`."""
-    permit.check()
+    store.check_claim()
     player, clock = players[indices[0] % len(players)], VirtualClock()
     with connect(player.rig, clock=clock, scene=None) as robot:
 
@@ -64,4 +65,4 @@ def simulate_shard(players: Sequence[Player], permit: Permit, indices: list[int]
                 clock.restart()
                 yield player.play(robot, index, robot.stops)
 
-        return permit.publish(played())
+        return publish_played(store, played())

@@ -1,5 +1,6 @@
 """A dataset: a folder of shards. The shards' footers are its only index."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -51,6 +52,11 @@ class Dataset:
         for shard in self.shards:
             yield from shard.clips()
 
+    def free_numbers(self) -> Iterator[int]:
+        """The numbers that no episode has, from the lowest."""
+        taken = {index for shard in self.shards for index in shard.header.episodes}
+        return itertools.filterfalse(taken.__contains__, itertools.count())
+
     def info(self) -> DatasetInfo:
         headers = [shard.header for shard in self.shards]
         return DatasetInfo(
@@ -67,17 +73,20 @@ class Dataset:
 def check_alike(shards: Sequence[Shard]) -> None:
     """Raise unless the shards' clips can be stacked in one batch."""
     for shard in shards:
-        if (shape := clip_shape(shard.header)) != (first := clip_shape(shards[0].header)):
+        if (shape := _clip_shape(shard.header)) != (first := _clip_shape(shards[0].header)):
             raise DataError(
                 f"{shards[0].path} has {first}, but {shard.path} has {shape}. "
                 "Use episodes of one kind; `robotctl data import --size` sets the size of frames."
             )
 
 
-def clip_shape(header: Header | ImportedHeader) -> str:
+def _clip_shape(header: Header | ImportedHeader) -> str:
     width, height = header.image_size_px
     return f"{width}×{height} frames, actions of {len(header.action_names)} and states of {len(header.state_names)}"
 
 
 def no_episodes(store: Store) -> DataError:
-    return DataError(f"There are no episodes in {store}; run `robotctl collect --out {store}` first.")
+    return DataError(
+        f"There are no episodes in {store}; give the folder that holds the shards, "
+        "or fill this one with `robotctl collect` or `robotctl data import`."
+    )

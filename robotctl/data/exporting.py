@@ -12,8 +12,8 @@ from robotctl.data.formats.lerobot import ACTION, STATE
 from robotctl.data.formats.lerobot_writer import Layout, LeRobotWriter
 from robotctl.data.formats.recording import explained
 from robotctl.data.header import ImportedHeader
-from robotctl.data.store import Location, S3Store, Store
-from robotctl.errors import DataError, check_range
+from robotctl.data.store import Location, local_folder
+from robotctl.errors import check_range
 from robotctl.files import publish_folder
 from robotctl.progress import Advance, progress
 
@@ -44,9 +44,7 @@ def export_lerobot(
 
     Frames are lossless images, or with `video` lossy AV1. Each episode's last row has `is_last` and a zero action.
     """
-    dataset, target = Dataset(folder), Store.at(out)
-    if isinstance(target, S3Store):
-        raise DataError("An export goes to a local folder; give one for --out, and upload it afterwards.")
+    dataset, target = Dataset(folder), local_folder(out)
     check_alike(dataset.shards)
     header, drivers = dataset.shards[0].header, dataset.info().drivers
     camera, rate = (header.camera, header.fps) if isinstance(header, ImportedHeader) else ("", None)
@@ -57,7 +55,7 @@ def export_lerobot(
     layout = Layout(name, fps, video, task or TASK, "+".join(drivers) or None, names)
     with (
         explained(f"Cannot export to {out}"),
-        publish_folder(Path(target.location)) as root,
+        publish_folder(target) as root,
         progress("Exporting", len(dataset), show_progress) as advance,
     ):
         writer = LeRobotWriter(root, layout)

@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from robotctl.arrays import Array
-from robotctl.data.dataset import Dataset, clip_shape
+from robotctl.data.dataset import Dataset
 from robotctl.data.formats.media import MAX_SIDE_PX
 from robotctl.data.formats.recording import Choices, Recording, explained
 from robotctl.data.formats.sources import READERS, find_sources
@@ -63,8 +63,8 @@ def import_episodes(
     if actions is not None and [name for name, _ in found] not in (["video"], ["images"]):
         raise DataError("--actions goes with one video or one folder of images; put each one's CSV file beside it.")
     store = Store.at(out)
-    with store.claim(), progress("Importing", len(found), show_progress) as advance:
-        importer = _Importer(store, size_px)
+    with store.claim() as claimed, progress("Importing", len(found), show_progress) as advance:
+        importer = _Importer(claimed, size_px)
         try:
             for name, path in found:
                 with explained(f"Cannot import {path}"):
@@ -87,15 +87,16 @@ class _Importer:
     def __init__(self, store: Store, size_px: tuple[int, int] | None) -> None:
         self._store, self._size_px = store, size_px
         self._digests: set[str] = set()
-        self._next_index = 0
         self._open: tuple[ShardWriter, ImportedHeader] | None = None
         self.last: ImportedHeader | None = None
         self.counts = Counter[str]()
-        for shard in Dataset(store, allow_empty=True).shards:
+        held = Dataset(store, allow_empty=True)
+        self._numbers = held.free_numbers()
+        for shard in held.shards:
             if not isinstance(shard.header, ImportedHeader):
                 raise DataError(f"{store} holds collected episodes; import into another --out.")
             self._digests.update(shard.header.digests)
-            self._next_index, self.last = max(self._next_index, max(shard.header.episodes) + 1), shard.header
+            self.last = shard.header
 
     def add(self, recording: Recording) -> None:
         states = np.asarray(recording.states, np.float32)
@@ -144,11 +145,9 @@ class _Importer:
             state_names=_names(recording.state_names, "state", states.shape[1]),
             image_size_px=(frame.shape[1], frame.shape[0]),
         )
-        if self.last is not None and _layout(header) != _layout(self.last):
-            raise ValueError(
-                f"{recording.name} has {_layout(header)}, but {self._store} has {_layout(self.last)}; "
-                "give frames one size with --size, or choose another --out"
-            )
+        for describe, remedy in ((_size, "give frames one size with --size"), (_columns, "choose another --out")):
+            if (ours := describe(header)) != (theirs := describe(self.last or header)):
+                raise ValueError(f"{recording.name} has {ours}, but {self._store} has {theirs}; {remedy}")
         if self._open is not None and header != self.last:
             self.publish()
         self.last = header
@@ -158,20 +157,24 @@ class _Importer:
         self, header: ImportedHeader, name: str, digest: str, frames: list[Array], actions: Array, states: Array
     ) -> None:
         writer, header = self._open or (ShardWriter(IMPORTED_SCHEMA), header)
-        steps = zip([*actions.tolist(), None], states.tolist(), strict=True)
-        writer.add([{"episode": self._next_index, "action": action, "state": state} for action, state in steps], frames)
-        added = {"episodes": self._next_index, "sources": name, "digests": digest}
+        index, steps = next(self._numbers), zip([*actions.tolist(), None], states.tolist(), strict=True)
+        writer.add([{"episode": index, "action": action, "state": state} for action, state in steps], frames)
+        added = {"episodes": index, "sources": name, "digests": digest}
         header = header.model_copy(update={key: (*getattr(header, key), value) for key, value in added.items()})
-        self._open, self._next_index = (writer, header), self._next_index + 1
+        self._open = writer, header
         self._digests.add(digest)
         self.counts["added"] += 1
         if writer.content.tell() >= SHARD_BYTES or len(header.episodes) >= SHARD_EPISODES:
             self.publish()
 
 
-def _layout(header: ImportedHeader) -> str:
-    """What the episodes of one dataset share. The names count, since two files may order their columns differently."""
-    return f"{clip_shape(header)} ({', '.join(header.action_names + header.state_names).lower()})"
+def _size(header: ImportedHeader) -> str:
+    return "{}×{} frames".format(*header.image_size_px)
+
+
+def _columns(header: ImportedHeader) -> str:
+    """The names count, since two files may order their columns differently."""
+    return f"actions ({', '.join(header.action_names)}) and states ({', '.join(header.state_names)})".lower()
 
 
 def _names(given: Sequence[str], kind: str, count: int) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ from robotctl.arrays import Array
 from robotctl.data.dataset import Dataset
 from robotctl.data.header import Header
 from robotctl.data.shard import Shard
-from robotctl.data.store import Location
+from robotctl.data.store import Location, local_folder
 from robotctl.errors import DataError, check_range
 from robotctl.files import publish
 from robotctl.perception.images import encode_gif, encode_png
@@ -56,7 +56,7 @@ class _Strip:
 
 def show_dataset(folder: Location, out: Path | str, episodes: Sequence[int] = ()) -> Pictures:
     """Draw the episodes with some numbers, or else a few from all over the dataset, into the folder `out`."""
-    dataset, out = Dataset(folder), Path(out)
+    dataset, out = Dataset(folder), local_folder(out)
     check_range("the number of episodes to show", len(episodes), 0, MAX_SHOWN)
     places = {
         index: (shard, position) for shard in dataset.shards for position, index in enumerate(shard.header.episodes)

@@ -11,9 +11,10 @@ import shutil
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import quote
 
 import pyarrow as pa
 from pyarrow import fs
@@ -23,6 +24,7 @@ from robotctl.errors import DataError
 
 LEASE_S = 20.0
 """S3 has no locks. A writer renews a lease several times in this period, and a killed writer's lease lapses."""
+_S3_SETTINGS = "AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
 
 
 @dataclass(frozen=True)
@@ -31,18 +33,22 @@ class Store:
 
     location: Path | str
     """A folder's path, or an `s3://` URI."""
+    marker: str | None = None
+    """The file that stands for a claim, in the store that `claim` gives."""
 
     @staticmethod
     def at(location: "Location") -> "Store":
         if isinstance(location, Store):
             return location
+        if not str(location).strip():
+            raise DataError("A folder's name is empty; give one, or . for the current folder.")
         # `Path` turns a URI's two slashes into one.
         if not (uri := re.fullmatch(r"\s*([A-Za-z]\w+):/+(.*?)\s*", str(location))):
             return Store(Path(location).expanduser())
         if uri[1].lower() != "s3" or not uri[2]:
             raise DataError(f"Cannot keep a dataset at this {uri[1]}:// address; give a folder or s3://BUCKET/PREFIX.")
-        if "@" in uri[2]:
-            raise DataError("Keep keys out of an s3:// address; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.")
+        if "@" in uri[2] or "?" in uri[2]:
+            raise DataError(f"Keep keys and options out of an s3:// address; set {_S3_SETTINGS}.")
         return S3Store(f"s3://{uri[2].rstrip('/')}")
 
     def __str__(self) -> str:
@@ -50,11 +56,11 @@ class Store:
 
     @property
     def name(self) -> str:
-        return Path(str(self.absolute()).partition("?")[0]).name
+        return Path(self.absolute().location).name
 
     def absolute(self) -> "Store":
         """The same place, whatever the working directory."""
-        return Store(Path(self.location).resolve())
+        return replace(self, location=Path(self.location).resolve())
 
     def path(self, name: str) -> Path | str:
         """A file's full name."""
@@ -77,8 +83,9 @@ class Store:
 
     def publish(self, name: str, content: bytes) -> None:
         try:
-            files.publish(Path(self.location, name), content)
+            files.publish(Path(self.location, name), content, confirm=self.check_claim)
         except OSError as error:
+            self.check_claim()
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
             raise DataError(
@@ -96,10 +103,37 @@ class Store:
         return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Be the only run that writes here, and clear what a killed one left half written."""
-        with files.claim(Path(self.location)):
-            yield
+    def claim(self) -> Iterator["Store"]:
+        """Be the only run that writes here. Yield the store to write through, which publishes nothing afterwards.
+
+        An earlier run may still be at work: the workers of one that was killed, or one that was cut off from S3 until
+        its lease lapsed. A writer looks for its marker between writing a file and naming it, and a new run deletes the
+        markers before the unnamed files. So whatever an earlier run publishes is there before this one looks.
+        """
+        with self._lock():
+            self.publish(marker := f".run-{secrets.token_hex(8)}", b"")
+            try:
+                for pattern in (".run-*", files.PARTIALS):
+                    for name in self.list(pattern).keys() - {marker}:
+                        self.delete(name)
+                yield replace(self.absolute(), marker=marker)
+            finally:
+                with suppress(OSError):
+                    self.delete(marker)
+
+    def check_claim(self) -> None:
+        """Raise if this store came from a claim that no longer holds."""
+        try:
+            if self.marker is not None:
+                self.open(self.marker).close()
+        except FileNotFoundError:
+            raise DataError(
+                f"This run no longer holds {self}: another took over, or the dataset was moved. Run the command again. "
+                "On a cluster, give an --out that every node shares, or an s3:// address."
+            ) from None
+
+    def _lock(self) -> AbstractContextManager[None]:
+        return files.claim(Path(self.location))
 
     def _root(self) -> tuple[fs.FileSystem, str]:
         return fs.LocalFileSystem(), str(Path(self.location).absolute())
@@ -112,7 +146,7 @@ class S3Store(Store):
         return self
 
     def path(self, name: str) -> str:
-        return f"{str(self).partition('?')[0].rstrip('/')}/{name}"
+        return f"{self}/{name}"
 
     def list(self, pattern: str = "*") -> dict[str, int]:
         return dict(sorted((found.base_name, found.size or 0) for found in self._find(pattern)))
@@ -123,13 +157,18 @@ class S3Store(Store):
         self._put(partial, content)
         filesystem, root = self._root()
         with self._explained():
-            filesystem.move(f"{root}/{partial}", f"{root}/{name}")
+            self.check_claim()
+            try:
+                filesystem.move(f"{root}/{partial}", f"{root}/{name}")
+            except OSError:
+                self.check_claim()
+                raise
 
     def free_bytes(self) -> None:
         return None
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
+    def _lock(self) -> Iterator[None]:
         lease, ended = self._take_lease(), threading.Event()
 
         def renew() -> None:
@@ -140,8 +179,6 @@ class S3Store(Store):
         renewer = threading.Thread(target=renew, daemon=True)
         renewer.start()
         try:
-            for partial in self.list(files.PARTIALS):
-                self.delete(partial)
             yield
         finally:
             ended.set()
@@ -187,12 +224,18 @@ class S3Store(Store):
             yield
         except (OSError, pa.ArrowException) as error:
             raise DataError(
-                f"Cannot use {self} ({error}). Check that the bucket exists and has room, and check "
-                "AWS_ENDPOINT_URL, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+                f"Cannot use {self} ({error}). Check that the bucket exists and has room, and check {_S3_SETTINGS}."
             ) from None
 
 
 Location = Store | Path | str
+
+
+def local_folder(location: Path | str) -> Path:
+    """For results other than datasets."""
+    if isinstance(store := Store.at(location), S3Store):
+        raise DataError("Only a dataset can be written to S3; give a local folder for --out, and upload it afterwards.")
+    return Path(store.location)
 
 
 def _size(path: Path) -> int:
@@ -205,5 +248,5 @@ def _size(path: Path) -> int:
 @functools.lru_cache(maxsize=16)
 def _connect(uri: str, process: int) -> tuple[fs.FileSystem, str]:
     """A forked process must not share its parent's connections."""
-    filesystem, root = fs.FileSystem.from_uri(uri.replace(" ", "%20"))
+    filesystem, root = fs.FileSystem.from_uri(quote(uri, safe=":/"))
     return filesystem, root.rstrip("/")
