@@ -11,6 +11,8 @@ import numpy as np
 from robotctl.arrays import Array
 
 MAX_CSV_BYTES, MAX_COLUMNS = 2**26, 256
+SAMPLE_LINES = 1000
+"""The separator is one that most of the first lines have."""
 _ROLES = {
     "counter": r"(frame|step|index)([ _]?(index|idx|id|number|no))?",
     "episode": r"episode([ _]?(index|idx|id|number|no))?",
@@ -41,14 +43,14 @@ class Steps:
 def read_steps(path: Path) -> list[Steps]:
     """The episodes of a file, which has one unless an `episode` column says otherwise."""
     try:
-        names, rows = _split(_read_rows(path))
+        delimiter, rows = _read_rows(path)
+        names, rows = _split(rows)
         roles = [next(role for role, form in _ROLES.items() if re.fullmatch(form, n.lower(), re.S)) for n in names]
         columns = {role: [column for column, its in enumerate(roles) if its == role] for role in _ROLES}
         if not (actions := columns["action"] or columns["other"]):
             raise ValueError("no column holds actions; name them action_x, action_y and so on")
         numeric = [*actions, *columns["state"], *columns["counter"]]
-        # Beside decimal points, a comma could separate thousands.
-        decimal = "." if any("." in cells[column] for _, cells in rows for column in numeric) else ","
+        decimal = _decimal_mark([cells[column] for _, cells in rows for column in numeric], delimiter)
 
         def numbers(rows: list[Row], wanted: list[int]) -> Array:
             values = [[_number(cells[c], decimal, line, names[c]) for c in wanted] for line, cells in rows]
@@ -59,6 +61,8 @@ def read_steps(path: Path) -> list[Steps]:
             if (skips := (np.diff(numbers(group, columns["counter"]), axis=0) != 1).any(1)).any():
                 line = group[skips.argmax() + 1][0]
                 raise ValueError(f"line {line} does not follow the step before; give each step a row, in order")
+            for line in (line for line, cells in group for column in columns["file"][:1] if not cells[column]):
+                raise ValueError(f"line {line} names no image; give each row one")
             acting = group if any(group[-1][1][column] for column in actions) else group[:-1]
             episodes.append(
                 Steps(
@@ -74,7 +78,8 @@ def read_steps(path: Path) -> list[Steps]:
         raise ValueError(f"in {path.name}, {error}") from None
 
 
-def _read_rows(path: Path) -> list[Row]:
+def _read_rows(path: Path) -> tuple[str, list[Row]]:
+    """What separates the cells, and the rows that are not empty."""
     if path.stat().st_size > MAX_CSV_BYTES:
         raise ValueError(f"there are more than {MAX_CSV_BYTES:,} bytes; split the recording")
     try:
@@ -83,11 +88,11 @@ def _read_rows(path: Path) -> list[Row]:
         text = "\0"
     if "\0" in text:
         raise ValueError("the text is not UTF-8; save it as CSV UTF-8")
-    lines = [line.strip() for line in text.splitlines() if re.search(r"\d", line)] or [""]
-    delimiter = next((mark for mark in ";\t|, " if mark in lines[len(lines) // 2]), ",")
+    lines = [re.sub('"[^"]*"', "", line.strip()) for line in text.splitlines()[:SAMPLE_LINES] if re.search(r"\d", line)]
+    delimiter = next((mark for mark in ";\t|, " if 2 * sum(mark in line for line in lines) > len(lines)), ",")
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    return [(line, cells) for line, cells in rows if any(cells)]
+    return delimiter, [(line, cells) for line, cells in rows if any(cells)]
 
 
 def _split(rows: list[Row]) -> tuple[list[str], list[Row]]:
@@ -123,16 +128,22 @@ def _episodes(rows: list[Row], columns: list[int]) -> list[list[Row]]:
     return list(groups.values())
 
 
+def _decimal_mark(cells: list[str], delimiter: str) -> str:
+    """A comma, unless it could separate thousands. Spreadsheets that write semicolons do not use it so."""
+    could_group = all(re.fullmatch(r"[-+\u2212]?[1-9]\d{0,2}(,\d{3})+", cell) for cell in cells if "," in cell)
+    return "." if any("." in cell for cell in cells) or (could_group and delimiter != ";") else ","
+
+
 def _width(cells: list[str]) -> int:
     return max((column + 1 for column, cell in enumerate(cells) if cell), default=0)
 
 
 def _is_number(cell: str) -> bool:
-    return re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", cell, re.I) is not None
+    return re.fullmatch(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)(e[-+\u2212]?\d+)?", cell, re.I) is not None
 
 
 def _number(cell: str, decimal: str, line: int, name: str) -> float:
-    plain = cell.replace(decimal, ".")
+    plain = cell.replace(decimal, ".").replace("\u2212", "-")
     if not (_is_number(plain) and "," not in plain and abs(float(plain)) < 1e38):
         raise ValueError(
             f"line {line} has {cell[:40]!r} under {name[:40]!r}; give a number such as -0.02, "
