@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from million import small_rig
+from recordings import counting, image_folder, pictures
 
 import robotctl
 from robotctl import RobotctlError
@@ -104,6 +105,8 @@ def test_trials_use_the_model_that_was_trained_and_no_other_model_is_lost(file, 
         ("trials", "trails", "evaluate.point.trails: unknown key"),
         ('"still"', '"stil"', "evaluate.point .* Unknown controller"),
         ("minutes = 0.01", 'arch = "big"', "train .* Unknown arch"),
+        ("minutes = 0.01", 'size = "small"', "train .* Only video models"),
+        ('"still"', '"mpc-probability"', "evaluate.point .* cannot use a rigid model"),
         ("minutes = 0.01", 'data = "nowhere"', "no episodes in"),
         ('["flat-dev"]', '"household"', "kept for testing"),
         ("episodes = 2", "", "Say when to stop"),
@@ -121,6 +124,25 @@ def test_a_mistake_in_any_step_is_named_before_the_first_begins(file, old, new, 
     assert sorted(path.name for path in file.parent.iterdir()) == ["campaign.toml", "rigs"]
 
 
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (WHOLE, {"device": "gpu"}, "Unknown device"),
+        (WHOLE.replace("episodes = 2", "episodes = 2\nresets = false"), {"workers": 0}, "workers is 0"),
+        (WHOLE, {"out": Path("s3://robots/results")}, "local folder"),
+        (WHOLE.replace("minutes = 0.01", 'arch = "cdna"').replace("still", "slq"), {}, "slq cannot use a cdna"),
+        (WHOLE.replace("minutes = 0.01", 'arch = "cdna"\ndata = "set"'), {}, "set was imported"),
+        ('[train]\ndata = "set"', {}, "set was imported"),
+    ],
+    ids=["device", "workers", "out", "controller", "mixed data", "uncalibrated data"],
+)
+def test_steps_and_options_that_do_not_go_together_are_refused_at_once(file, text, options, message):
+    robotctl.import_episodes(image_folder(file.parent / "run", pictures(3), counting(2)), file.parent / "set")
+    file.write_text(text)
+    with pytest.raises(RobotctlError, match=message):
+        run_campaign(file, dry_run=True, **options)
+
+
 def test_a_file_from_windows_in_capitals_means_the_same(file):
     file.write_text(WHOLE)
     plain = load_plan(file)
@@ -128,7 +150,9 @@ def test_a_file_from_windows_in_capitals_means_the_same(file):
     assert load_plan(file) == plain
 
 
-def test_the_examples_load_and_the_command_lists_their_steps(cli):
+def test_the_examples_load_and_the_command_lists_their_steps_without_torch(cli, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     assert [bool(load_plan(path).train) for path in EXAMPLES] == [True] * 3
-    steps = cli("run", EXAMPLES[0].with_name("quick.toml"), "--dry-run", "--json").json()
-    assert list(steps) == ["collect.play", "train", "evaluate.pose"]
+    done = cli("run", EXAMPLES[0].with_name("quick.toml"), "--dry-run", "--json")
+    assert list(done.json()) == ["collect.play", "train", "evaluate.pose"]
+    assert {"numpy", "torch"} & set(done.stderr.split()) == {"numpy"}

@@ -64,7 +64,7 @@ def with_column(name, change):
     return changed
 
 
-@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 4), st.integers(0, 99))
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 20), st.integers(0, 99))
 def test_frames_are_valid_pngs_and_any_png_is_read(width, height, count, seed):
     frames = np.random.default_rng(seed).integers(256, size=(count, height, width, 3), dtype=np.uint8)
     ours, deflated = list(map(encode_frame, frames)), list(map(encode_png, frames))
@@ -90,7 +90,7 @@ def test_check_names_each_damaged_shard(folder, cli):
     done = cli("data", "check", folder)
     assert done.returncode == 1
     assert [shard(folder, first).name in done.stdout for first in (0, 2, 3, 7)] == [True, True, False, True]
-    assert "1 episodes and 8 frames are whole" in done.stdout
+    assert "1 episode and 8 frames are whole" in done.stdout
 
 
 def test_no_flipped_bit_goes_unseen_unless_it_changes_nothing(episodes, tmp_path):

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,15 @@ from robotctl.campaign.journal import Journal, digest
 from robotctl.campaign.plan import Collect, Evaluate, Plan, Train, load_plan
 from robotctl.collect.collector import MIN_HOURS, check_limits, check_rigs, collect_episodes, is_local_simulator
 from robotctl.collect.ledger import Ledger
-from robotctl.control.choice import BASELINES, LEARNERS, load_for
+from robotctl.control.choice import BASELINES, LEARNERS, check_fit, load_for
 from robotctl.data.dataset import Dataset
-from robotctl.data.store import Store
-from robotctl.errors import ModelError, RobotctlError, check_choice, check_seed
+from robotctl.data.store import Store, local_folder
+from robotctl.errors import DataError, ModelError, RobotctlError, check_seed
 from robotctl.evaluation.report import write_report
 from robotctl.evaluation.trials import check_trials, evaluate
 from robotctl.files import claim, publish
+from robotctl.models.archs import choose_arch
+from robotctl.parallel import worker_count
 from robotctl.perception.calibrate import calibration_for
 from robotctl.robot.driver import SceneKind
 from robotctl.robot.rig import Rig, load_rig
@@ -41,8 +44,9 @@ def run_campaign(
     Every step is checked before the first begins. A `dry_run` does only that, and returns the steps' settings.
     """
     plan = load_plan(Path(file).expanduser())
-    folder = plan.path(plan.out) if out is None else Path(out).expanduser().resolve()
+    folder = plan.path(plan.out) if out is None else local_folder(out).resolve()
     campaign = _Campaign(plan, folder, workers, ray, device, show_progress)
+    campaign.check_options()
     steps: dict[str, Collect | Train | Evaluate] = {f"collect.{name}": step for name, step in plan.collect.items()}
     steps |= {"train": plan.train} if plan.train else {}
     steps |= {f"evaluate.{name}": step for name, step in plan.evaluate.items()}
@@ -70,45 +74,68 @@ class _Campaign:
     device: str
     show_progress: bool
 
-    def check(self, name: str, step: Collect | Train | Evaluate) -> None:
-        plan = self.plan
-        if isinstance(step, Collect):
-            check_limits(step.episodes, step.hours, step.actions, step.seed)
-            if self._hours_left(name, step) != 0:  # The arms of a finished step may be switched off by now.
-                check_rigs(rigs := plan.rigs(step), step.resets)
-                for rig in rigs:
-                    _try_rig(rig, "play")
-        elif isinstance(step, Train):
-            from robotctl.models.checkpoint import PREDICTORS, load_model  # Only training needs torch.
-            from robotctl.models.video.config import SIZES
+    def check_options(self) -> None:
+        if self.ray is None:
+            worker_count(self.workers)
+        if self.device not in ("auto", "cpu"):
+            from robotctl.models.predictor import pick_device  # Checks import torch only where they must.
 
-            check_choice("arch", step.arch or "rigid", PREDICTORS)
-            check_choice("size", step.size or "small", SIZES)
-            check_seed(step.seed)
-            if step.init is not None:
-                load_model(plan.path(step.init), "cpu")
-            for text in step.data:
-                Dataset(plan.store(text))
-            if self._model.exists() and digest(self._model) not in map(digest, self.folder.glob(".models/*")):
-                raise ModelError(f"{self._model} is not this campaign's and would be lost; move it, or change `out`.")
+            pick_device(self.device)
+
+    def check(self, name: str, step: Collect | Train | Evaluate) -> None:
+        if isinstance(step, Collect):
+            self._check_collect(name, step)
+        elif isinstance(step, Train):
+            self._check_train(step)
         else:
-            for controller in step.controller:
-                controller = check_trials(step.suite, controller, step.rig, step.trials, step.seed)[1]
-                if step.model is not None:
-                    load_for(controller, plan.path(step.model), "cpu")
-            rig = load_rig(plan.source(step.robot))
-            if not is_local_simulator(rig):
-                raise RobotctlError("Trials on an arm need a person; use `robotctl eval`, or name a simulated rig.")
-            _try_rig(rig.with_objects(plan.objects(rig, step.objects)), "test")
+            self._check_evaluate(step)
 
     def run(self, name: str, step: Collect | Train | Evaluate) -> dict[str, Any]:
         if isinstance(step, Collect):
             return self._collect(name, step)
         return self._train(step) if isinstance(step, Train) else self._evaluate(name, step)
 
+    def _check_collect(self, name: str, step: Collect) -> None:
+        check_limits(step.episodes, step.hours, step.actions, step.seed)
+        if self._hours_left(name, step) != 0:  # The arms of a finished step may be switched off by now.
+            check_rigs(rigs := self.plan.rigs(step), step.resets)
+            for rig in rigs:
+                _try_rig(rig, "play")
+
+    def _check_train(self, step: Train) -> None:
+        check_seed(step.seed)
+        needs_collected = self._arch == "rigid" or bool(self.plan.collect)
+        for store in map(self.plan.store, step.data):
+            if Dataset(store).info().imported_from and needs_collected:
+                raise DataError(f"{store} was imported; train a video arch on it, in a campaign that collects nothing.")
+        if self._model.exists() and digest(self._model) not in map(digest, self.folder.glob(".models/*")):
+            raise ModelError(f"{self._model} is not this campaign's and would be lost; move it, or change `out`.")
+
+    def _check_evaluate(self, step: Evaluate) -> None:
+        plan = self.plan
+        for controller in step.controller:
+            controller = check_trials(step.suite, controller, step.rig, step.trials, step.seed)[1]
+            if step.model is not None:
+                load_for(controller, plan.path(step.model), "cpu")
+            elif controller not in (*BASELINES, *LEARNERS):
+                check_fit(controller, self._arch)
+        rig = load_rig(plan.source(step.robot))
+        if not is_local_simulator(rig):
+            raise RobotctlError("Trials on an arm need a person; use `robotctl eval`, or name a simulated rig.")
+        _try_rig(rig.with_objects(plan.objects(rig, step.objects)), "test")
+
+    @cached_property
+    def _arch(self) -> str:
+        """Of the model that is trained, or else of the shipped one."""
+        step, init = self.plan.train or Train(), None
+        if step.init is not None:
+            from robotctl.models.checkpoint import load_model
+
+            init = load_model(self.plan.path(step.init), "cpu")
+        return choose_arch(step.arch, step.size, init, step.init)[0]
+
     def _dataset(self, name: str) -> Store:
-        parent, mark, options = (self.plan.datasets or "").partition("?")
-        return self.plan.store(f"{parent.rstrip('/') or self.folder}/{name.partition('.')[2]}{mark}{options}")
+        return self.plan.store(f"{(self.plan.datasets or str(self.folder)).rstrip('/')}/{name.partition('.')[2]}")
 
     def _play_inputs(self, step: Collect) -> str:
         """What must stay the same while a dataset grows. Arms may come and go."""
@@ -179,7 +206,7 @@ class _Campaign:
                 init=None if own.exists() else init,
                 seed=step.seed,
                 device=self.device,
-                workers=self.workers,
+                workers=None if self.ray else self.workers,  # Training stays on this machine.
                 show_progress=self.show_progress,
             )
             result = journal.record("train", inputs, asdict(trained))

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option, Typer
 
 import robotctl
-from robotctl.cli.datasets import info
+from robotctl.cli.datasets import amount, info
 from robotctl.cli.options import Device, Json, Objects, Seed, Workers, report
 
 Ray = Annotated[str | None, Option(metavar="HOST:PORT", help="Run the simulators on this Ray cluster.")]
@@ -20,7 +20,7 @@ def add_commands(app: Typer) -> None:
 def collect(
     out: Annotated[str, Option(metavar="DIR", help="The dataset: a folder, or s3://BUCKET/PREFIX.")],
     episodes: Annotated[int | None, Option(help="Collect until the dataset holds this many.")] = None,
-    hours: Annotated[float | None, Option(help="Begin no episode after this long.")] = None,
+    hours: Annotated[float | None, Option(help="Begin nothing new after this many hours.")] = None,
     robot: Annotated[
         list[str] | None,
         Option(
@@ -75,8 +75,11 @@ def _settings(step: dict[str, Any]) -> str:
 
 def _outcome(step: dict[str, Any]) -> str:
     if "dataset" in step:
-        return "{episodes:,} episodes and {frames:,} frames in {dataset}".format(**step)
+        return f"{amount(step['episodes'], step['frames'])} in {step['dataset']}"
     if "validation_loss" in step:
-        return "held-out loss {validation_loss:.3g}, against {static_loss:.3g} for no motion; {model}".format(**step)
+        return (
+            "held-out loss {validation_loss:.3g} {unit}, against {static_loss:.3g} for no motion, "
+            "on {episodes:,} of {episodes_available:,} episodes; {model}"
+        ).format(**step)
     shares = (f"{one['controller']} {one['success_2cm']:.0%}" for one in [step, *step["compared"]])
     return f"within 2 cm: {', '.join(shares)}; {step['report']}"

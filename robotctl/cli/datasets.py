@@ -27,8 +27,8 @@ def info(folder: Folder, as_json: Json = False) -> None:
     report(
         as_json,
         asdict(held),
-        f"{folder} holds {held.episodes:,} episodes and {held.frames:,} frames of {sizes}, "
-        f"in {held.shards:,} shards and {held.bytes / 1e6:,.1f} MB."
+        f"{folder} holds {amount(held.episodes, held.frames)} of {sizes}, "
+        f"in {_count(held.shards, 'shard')} and {held.bytes / 1e6:,.1f} MB."
         + (f" Imported from {', '.join(held.imported_from)}." if held.imported_from else ""),
     )
 
@@ -46,9 +46,10 @@ def check(folder: Folder, workers: Workers = None, as_json: Json = False) -> Non
         runs = _some([f"{first}" if first == last else f"{first}-{last}" for first, last in found.missing])
         lines.append(f"No whole shard holds episode {runs}. If a run was cut short, the same command resumes it.")
     if found.leftovers:
-        lines.append(f"{len(found.leftovers)} files are unfinished. Nothing reads them, and the next run clears them.")
-    verdict = "is sound" if found.ok else f"has {len(found.damaged)} damaged shards, {len(found.duplicates)} duplicates"
-    lines.append(f"{folder} {verdict}: {found.episodes:,} episodes and {found.frames:,} frames are whole.")
+        lines.append(f"Unfinished files: {len(found.leftovers):,}. Nothing reads them, and the next run clears them.")
+    faults = f"{_count(len(found.damaged), 'damaged shard')} and {_count(len(found.duplicates), 'duplicate')}"
+    verdict = "is sound" if found.ok else f"has {faults}"
+    lines.append(f"{folder} {verdict}: {amount(found.episodes, found.frames)} are whole.")
     report(as_json, {"ok": found.ok, **asdict(found)}, "\n".join(lines))
     if not found.ok:
         raise Exit(1)
@@ -68,7 +69,7 @@ def show(
 
 
 def import_(
-    sources: Annotated[list[Path], Argument(metavar="SOURCE...", help="Files, or folders to search.")],
+    sources: Annotated[list[Path], Argument(metavar="SOURCE", help="Files, or folders to search.")],
     out: Annotated[str, Option(metavar="DIR", help="The dataset to make or to add to.")],
     kind: Annotated[
         str | None,
@@ -86,9 +87,9 @@ def import_(
 
     done = import_episodes(sources, out, format=kind, camera=camera, size=size, actions=actions, show_progress=True)
     lines = [
-        f"Added {done.added:,} episodes. {out} holds {done.episodes:,} episodes and {done.frames:,} frames.",
-        done.already_there and f"{done.already_there:,} episodes were there already.",
-        done.too_short and f"{done.too_short:,} recordings had fewer than two frames and were left out.",
+        f"Added {_count(done.added, 'episode')}. {out} holds {amount(done.episodes, done.frames)}.",
+        done.already_there and f"It had {done.already_there:,} of the source's episodes already.",
+        done.too_short and f"Left out {_count(done.too_short, 'recording')} of fewer than two frames.",
         done.camera and f"Camera: {done.camera}.",
         f"Actions: {', '.join(done.action_names)}. States: {', '.join(done.state_names) or 'none'}.",
     ]
@@ -107,11 +108,15 @@ def export(
     from robotctl.data.exporting import export_lerobot
 
     done = export_lerobot(folder, out, video=video, fps=fps, task=task, show_progress=True)
-    report(
-        as_json,
-        asdict(done),
-        f"{out} holds {done.episodes:,} episodes and {done.frames:,} frames, in {done.bytes / 1e6:,.1f} MB.",
-    )
+    report(as_json, asdict(done), f"{out} holds {amount(done.episodes, done.frames)}, in {done.bytes / 1e6:,.1f} MB.")
+
+
+def amount(episodes: int, frames: int) -> str:
+    return f"{_count(episodes, 'episode')} and {_count(frames, 'frame')}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _some(items: list[str]) -> str:

@@ -46,7 +46,7 @@ class Windows(data.Dataset[Window]):
         )
         self._places = np.fromiter(places, np.dtype((np.int32, 3)))
         if not len(self._places):
-            raise DataError(f"No episode has {frames} frames; ask for shorter windows.")
+            raise DataError(f"No episode has {frames} frames and is kept; ask for shorter windows, or keep more.")
         self._firsts = np.r_[0, self._places[:, 2].cumsum()]
 
     def __len__(self) -> int:
