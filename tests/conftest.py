@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from worlds import open_world, place
 
 import robotctl
 from robotctl.robot.bringup import Bringup
@@ -43,6 +44,17 @@ def dataset(tmp_path_factory):
     folder = tmp_path_factory.mktemp("dataset")
     robotctl.collect_episodes(folder, 6, actions=20, workers=1)
     return folder
+
+
+@pytest.fixture
+def table(sim_rig):
+    """Two objects, well apart."""
+    robot, world = open_world(sim_rig(objects="flat-dev", object_count=2), seed=3)
+    first, second = world.objects
+    place(world, first, 0.02, -0.1)
+    place(world, second, 0.02, 0.09)
+    with robot:
+        yield robot, world, first, second
 
 
 @pytest.fixture

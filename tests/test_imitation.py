@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from worlds import open_world, pixel_on, place
+from worlds import pixel_on, place
 
 import robotctl
 from robotctl import Goal, Move, Mpc, MpcConfig, Outcome, Scene, Travel
@@ -30,17 +30,6 @@ from robotctl_sim.benchmark import SimBenchmark
 def untrained(seed):
     torch.manual_seed(seed)
     return PolicyNetwork()
-
-
-@pytest.fixture
-def table(sim_rig):
-    """Two objects, well apart."""
-    robot, world = open_world(sim_rig(objects="flat-dev", object_count=2), seed=3)
-    first, second = world.objects
-    place(world, first, 0.02, -0.06)
-    place(world, second, 0.02, 0.1)
-    with robot:
-        yield robot, world, first, second
 
 
 def carried(world, body, shift):
@@ -125,7 +114,7 @@ def test_any_weights_keep_to_the_envelope_and_land_clear(table, calibration, see
 @pytest.mark.parametrize("keep", [False, True])
 def test_a_policy_bent_on_ramming_an_object_moves_it_unless_it_is_kept(table, calibration, monkeypatch, keep):
     robot, world, first, second = table
-    place(world, second, 0.02, 0.04)
+    place(world, second, 0.02, 0)
     monkeypatch.setattr(
         Candidates, "features", lambda self, *_: np.outer(self.aheads.imag + 1.1 - 0.1 * LANDS, DEPTHS_M)
     )
@@ -235,7 +224,7 @@ def test_a_demonstration_teaches_its_strokes_towards_where_the_object_was_left(
 ):
     robot, world, first, _ = table
     # The person lands aside, jogs around to the object's -x side, and pushes it along +x.
-    jogs = [Travel(-0.05, -0.12), *[Move(0, 0.01)] * 6, *[Move(0.01, 0)] * 9]
+    jogs = [Travel(-0.05, -0.04), *[Move(0, -0.01)] * 6, *[Move(0.01, 0)] * 9]
     start = world.pose(first)[0][:2]
     (episode,) = robotctl.Dataset(record(robot, calibration, tmp_path, jogs))
     shift, shown = world.pose(first)[0][:2] - start, []
@@ -246,14 +235,14 @@ def test_a_demonstration_teaches_its_strokes_towards_where_the_object_was_left(
     assert len(labels) >= 14
     for (candidates, _), push in zip(shown, best, strict=True):
         assert abs(np.angle(candidates.aheads[push])) < 0.35
-        assert abs(candidates.contacts[push].imag + 0.06) < 0.01  # Landings are about this far apart.
+        assert abs(candidates.contacts[push].imag + 0.1) < 0.01  # Landings are about this far apart.
     assert shift[0] > 0.03
     assert_allclose(shown[1][1].group.goal_centre_plane() - shown[1][1].group.body.centre_plane, shift, atol=0.005)
     assert DEPTHS_M[labels[0][1].min(0).argmin()] > DEPTHS_M[labels[-1][1].min(0).argmin()]
 
 
 def test_the_command_clones_demonstrations(table, calibration, tmp_path, cli):
-    folder = record(table[0], calibration, tmp_path, [Travel(-0.05, -0.06), *[Move(0.02, 0)] * 4])
+    folder = record(table[0], calibration, tmp_path, [Travel(-0.05, -0.1), *[Move(0.02, 0)] * 4])
     result = cli("distill", "--demonstrations", folder, "--json").json()
     assert (result["method"], result["labels"]) == ("cloning", 0)
     assert result["demonstration_labels"] >= 6
@@ -262,10 +251,10 @@ def test_the_command_clones_demonstrations(table, calibration, tmp_path, cli):
 
 def test_dagger_can_start_from_demonstrations(table, calibration, tmp_path, tiny_rounds):
     robot, out = table[0], tmp_path / "policy.safetensors"
-    idle = record(robot, calibration, tmp_path / "idle", [Travel(-0.05, -0.06, lower=False), Move(0.02, 0)])
+    idle = record(robot, calibration, tmp_path / "idle", [Travel(-0.05, -0.1, lower=False), Move(0.02, 0)])
     with pytest.raises(DataError, match="No object is pushed"):
         distill(out, demonstrations=idle)
-    folder = record(robot, calibration, tmp_path, [Travel(-0.05, -0.06), *[Move(0.02, 0)] * 4])
+    folder = record(robot, calibration, tmp_path, [Travel(-0.05, -0.1), *[Move(0.02, 0)] * 4])
     with pytest.raises(RobotctlError, match="leave out --robot"):
         distill(out, demonstrations=folder, labels=4)
     assert list(distill(out, demonstrations=folder, method="dagger", labels=4, workers=1).rounds) == [0, 4]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
-from worlds import open_world, pixel_on, place, true_pixel
+from worlds import pixel_on, place, true_pixel
 
 import robotctl
 from robotctl import Goal, Move, Mpc, MpcConfig, Scene
@@ -38,17 +38,6 @@ def test_each_search_finds_its_own_minimum_past_nan(method, elites):
 @pytest.mark.parametrize("cost", [1.0, np.nan])
 def test_equal_costs_keep_the_starting_point(method, cost):
     assert search(lambda x: np.full(x.shape[:2], cost), method)[0].tolist() == [[-2, 0.5], [2, 0.5]]
-
-
-@pytest.fixture
-def table(sim_rig):
-    """Two objects side by side."""
-    robot, world = open_world(sim_rig(objects="flat-dev", object_count=2), seed=3)
-    first, second = world.objects
-    place(world, first, 0.02, -0.1)
-    place(world, second, 0.02, 0.09)
-    with robot:
-        yield robot, world, first, second
 
 
 def lowered_scene(table, calibration):

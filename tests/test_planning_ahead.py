@@ -109,6 +109,19 @@ def test_a_slow_plan_is_sent_only_if_the_scene_is_still_as_it_was(table, calibra
     assert len(decisions) == 4 + meddled
 
 
+def test_a_scene_that_outdates_every_slow_plan_ends_the_push_with_the_arm_still(table, calibration):
+    (robot, world, goal), places_m = table, itertools.cycle([0.03, 0.02])
+    before = robot.observe().arm.tip_table
+
+    def ponder():
+        robot.clock.sleep(5)
+        place(world, min(world.objects), next(places_m), -0.1)
+
+    with pytest.raises(robotctl.RobotctlError, match="changed during each of 20 plans"):
+        walk(robot, goal, calibration, Walker(ponder), plan_ahead=False)
+    assert np.linalg.norm(robot.observe().arm.tip_table - before) < 1e-4
+
+
 def test_an_error_while_a_slide_is_under_way_stops_the_arm(table, calibration):
     robot, _, goal = table
     with pytest.raises(ZeroDivisionError):

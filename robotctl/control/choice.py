@@ -31,8 +31,13 @@ def load_for(controller: str, path: Path | str | None = None, device: str = "aut
     from robotctl.models.checkpoint import WEIGHTS, load_model, load_network  # Only these need torch.
 
     if controller in LEARNERS:
-        return _suited(controller, load_network(path or WEIGHTS / f"{controller}.safetensors", device))
-    return _suited(controller, load_model(path, device))
+        network = load_network(path or WEIGHTS / f"{controller}.safetensors", device)
+    else:
+        network = load_model(path, device)
+    check_fit(controller, _arch(network))
+    if check_pushes := getattr(network, "check_pushes", None):
+        check_pushes()
+    return network
 
 
 def make_controller(
@@ -49,7 +54,8 @@ def make_controller(
             return RandomPushes(rig, calibration, rng)
         case "still":
             return Still()
-    network = load_for(name) if model is None else _suited(name, model)
+    network: Any = load_for(name) if model is None else model
+    check_fit(name, _arch(network))
     if name in LEARNERS:
         return pkgutil.resolve_name(LEARNERS[name])(rig, network, rng)
     if _arch(network) != "rigid":
@@ -66,11 +72,8 @@ def _arch(network: "Module") -> str:
     return getattr(network, "arch", "rigid")
 
 
-def _suited(controller: str, network: "Module") -> Any:
-    arch = _arch(network)
+def check_fit(controller: str, arch: str) -> None:
+    """Refuse a kind of network that a controller cannot use."""
     fitting = (arch,) if arch in LEARNERS else (*PLANNERS, "oracle") if arch == "rigid" else tuple(FORESIGHT_COSTS)
-    if controller not in fitting:
+    if controller not in (*fitting, *BASELINES):
         raise ModelError(f"{controller} cannot use a {arch} model; give another --model, or --controller {fitting[0]}.")
-    if check_pushes := getattr(network, "check_pushes", None):
-        check_pushes()
-    return network

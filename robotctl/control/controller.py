@@ -9,6 +9,14 @@ from robotctl.control.goals import Objective
 from robotctl.perception.body import Body
 from robotctl.perception.scene import Scene
 from robotctl.robot.messages import Command
+from robotctl.robot.rig import Workspace
+
+EDGE_M = 0.0015
+
+
+def plan_bounds(workspace: Workspace) -> tuple[Array, Array]:
+    """The low and high corners that plans keep to: a little inside the envelope, so that none is clamped."""
+    return workspace.bounds(workspace.rim_reach_m - EDGE_M)
 
 
 @dataclass(frozen=True)

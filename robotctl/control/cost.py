@@ -125,8 +125,8 @@ class Cost:
     berth: Berth | None
 
     @classmethod
-    def of(cls, scene: Scene, leg: Leg, caution: float, device: torch.device) -> Self:
-        handles, moving = spots_of(scene, leg)[len(leg.group.marks) :], leg.group.body
+    def of(cls, scene: Scene, leg: Leg, spots: list[Spot], caution: float, device: torch.device) -> Self:
+        handles, moving = spots[len(leg.group.marks) :], leg.group.body
         weights = [
             PROTECTED_WEIGHT
             if handle.body in leg.protected

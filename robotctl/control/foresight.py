@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from robotctl.arrays import Array, heading, norm, polar, shorten, wrap
-from robotctl.control.controller import Decision
+from robotctl.control.controller import Decision, plan_bounds
 from robotctl.control.cost import Handle
 from robotctl.control.goals import Objective
-from robotctl.control.search import EDGE_M
 from robotctl.control.setbacks import Setbacks
 from robotctl.errors import ModelError, check_choice, check_range
 from robotctl.models.video.predictor import VideoPredictor, VideoState
@@ -126,7 +125,7 @@ class Foresight:
     def _starts(self, scene: Scene, objective: Objective, may_land: bool) -> tuple[Array, list[Body]]:
         """The tool's place, then free spots all around each object that is not yet in place; and each one's object."""
         tool, free = scene.tip_table[:2], scene.landing_map(self._setbacks.dead_ends)
-        left = [group for group in objective.groups if group.shortfall_m() >= objective.aim_m] or objective.groups
+        left = objective.unplaced() or objective.groups
         places, bodies = [tool], [min((group.body for group in left), key=lambda body: norm(body.centre_plane - tool))]
         for group in left if may_land else []:
             if len(spots := free.around(group.body.distance)):
@@ -165,11 +164,11 @@ class _Futures:
 
     def actions(self, starts: Array, slides: Array) -> Array:
         """Plans as actions (N, horizon, 3) inside the envelope. An aimed slide is a length and a heading."""
-        config, workspace, step_m, lands = self._config, self._rig.workspace, self._rig.limits.step_m, starts > 0
+        config, step_m, lands = self._config, self._rig.limits.step_m, starts > 0
         middle_rad, half_rad = self._cones_rad[starts].T[..., None]
         aimed = polar((slides[..., 0] + 1) / 2, middle_rad + half_rad * slides[..., 1])
         moves = step_m * (aimed if config.aimed else slides)
-        low, high = workspace.bounds(workspace.rim_reach_m - EDGE_M)
+        low, high = plan_bounds(self._rig.workspace)
         actions, tool = np.zeros((len(starts), config.horizon, 3)), self._places[starts]
         for step in range(config.horizon):
             actions[:, step, :2] = shorten((tool + moves[:, step // config.hold]).clip(low, high) - tool, step_m)

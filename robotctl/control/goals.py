@@ -148,6 +148,10 @@ class Objective:
             _keep_distances(scene, marks, self.goals_plane[own])
             self.groups.append(Group(body, marks, self.goals_plane[own]))
 
+    def unplaced(self) -> list[Group]:
+        """The groups that need more pushing."""
+        return [group for group in self.groups if group.shortfall_m() >= self.aim_m]
+
     def kept_shift_m(self) -> float:
         """How far the points to keep have moved, at most."""
         shifts = zip(self._kept_marks, self._kept_plane, strict=True)

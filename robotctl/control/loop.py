@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 MAX_ACTIONS = 1000
 UNMOVED_M, TURN_LEVER_M = 0.004, 0.02
+MAX_OUTDATED = 20
+"""How many slow plans in a row the scene may change under."""
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,7 @@ class _Push:
     on_step: Callable[[Glimpse], bool | None] | None
     steps: list[Step] = field(default_factory=list)
     gave_up: bool = False
+    outdated: int = 0
 
     @property
     def is_stopped(self) -> bool:
@@ -222,17 +225,25 @@ class _Push:
     def _still_holds(self, glimpse: Glimpse) -> bool:
         """Whether a decision may be sent. If not, the scene has taken in a fresh frame."""
         scene, is_cleared = self.scene, self._is_cleared(glimpse)
-        if is_cleared and (self.is_stopped or not self.arm.is_stale(scene.observations[-1])):
-            return True
+        holds = is_cleared and (self.is_stopped or not self.arm.is_stale(scene.observations[-1]))
+        if not holds:
+            holds = self._looks_the_same() and is_cleared
+        self.outdated = self.outdated + 1 if is_cleared and not holds else 0
+        if self.outdated >= MAX_OUTDATED:
+            raise RobotctlError(
+                f"The scene changed during each of {MAX_OUTDATED} plans in a row, so none was carried out; "
+                "keep hands and moving shadows out of the picture, or use a quicker controller."
+            )
+        return holds
+
+    def _looks_the_same(self) -> bool:
+        """Take in a fresh frame, and return whether every body is as it was."""
+        scene = self.scene
         before = {body: (body.centre_plane, body.lost) for body in scene.bodies}
         scene.update(self.arm.finish())
-        return (
-            is_cleared
-            and before.keys() == set(scene.bodies)
-            and all(
-                body.lost == lost and norm(body.centre_plane - centre) + TURN_LEVER_M * abs(body.motion[2]) < UNMOVED_M
-                for body, (centre, lost) in before.items()
-            )
+        return before.keys() == set(scene.bodies) and all(
+            body.lost == lost and norm(body.centre_plane - centre) + TURN_LEVER_M * abs(body.motion[2]) < UNMOVED_M
+            for body, (centre, lost) in before.items()
         )
 
     def _is_jammed(self) -> bool:

@@ -6,7 +6,7 @@ sides of an object and must not be averaged, so each promising landing gets a se
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ from robotctl.control.setbacks import Setbacks
 from robotctl.errors import ModelError, check_choice, check_range
 from robotctl.models.predictor import Forecaster
 from robotctl.models.rigid import RigidForecast
-from robotctl.models.tensors import Replayed, as_tensor
+from robotctl.models.tensors import Replayed
 from robotctl.perception.scene import Scene
 from robotctl.robot.messages import Move, Travel
 from robotctl.robot.rig import Rig
@@ -126,13 +126,13 @@ class Mpc:
         horizon, leg = self._config.horizon, self._router.next_leg(scene, objective)
         if horizon < 2 or not scene.tool_is_lowered or leg.group.shortfall_m() < CAREFUL_WITHIN_M:
             return None
-        search, move = Search(self._rig, self._model, scene, leg, self._setbacks), np.array([begun.dx_m, begun.dy_m])
-        problem = replace(search.problem, begun=as_tensor(move, self._model.device))
+        move = np.array([begun.dx_m, begun.dy_m])
+        search = Search(self._rig, self._model, scene, leg, self._setbacks, move)
         count = self._config.proposals // 4
         plans = self._strokes(scene, leg, np.tile(search.tool + move, (count, 1)))
         plans[-1, 1:] = self._warm_moves
         plans[:, 0], plans[:, 2:] = search.tool, plans[:, 1:-1].copy()
-        found = self.solve(problem, search.to_problem(plans), 1)
+        found = self.solve(search.problem, search.to_problem(plans), 1)
         before_m, after_m = found.costs_m[0, 1:3].tolist()
         if not (before_m - after_m > PLAIN_GAIN_M and after_m > CAREFUL_WITHIN_M / 2):
             return None

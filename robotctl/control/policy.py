@@ -4,21 +4,18 @@ import numpy as np
 
 from robotctl.arrays import Array, as_complex, as_xy, shorten
 from robotctl.control.candidates import LANDS, SLIDES, Candidates
-from robotctl.control.controller import Decision
+from robotctl.control.controller import Decision, plan_bounds
+from robotctl.control.cost import EDGE_POINTS, PROTECTED_GAP_M
 from robotctl.control.goals import Objective
 from robotctl.control.route import Leg, Router
-from robotctl.control.search import EDGE_M
 from robotctl.control.setbacks import Setbacks
 from robotctl.models.policy import PolicyNetwork
 from robotctl.perception.scene import Scene
 from robotctl.robot.messages import Move, Travel
 from robotctl.robot.rig import Rig
 
-ROOM_M = 0.008
-"""No slide is chosen that brings the tool or its object nearer than this to a protected body."""
 SWINGS = np.array([1, np.exp(0.6j), np.exp(-0.6j)])
 """The ways in which a point of a pushed object may go, relative to the push."""
-EDGE_POINTS = 16
 
 
 class PolicyController:
@@ -49,9 +46,9 @@ class PolicyController:
         if self._has_just_landed:
             self._setbacks.landing = start
             return Decision(Travel(*start.tolist()))
-        workspace, step_m = self._rig.workspace, self._rig.limits.step_m
+        step_m = self._rig.limits.step_m
         end = start + as_xy(candidates.aheads[push] * min(candidates.lengths_m[push, depth], step_m))
-        move = shorten(end.clip(*workspace.bounds(workspace.rim_reach_m - EDGE_M)) - start, step_m)
+        move = shorten(end.clip(*plan_bounds(self._rig.workspace)) - start, step_m)
         return Decision(Move(*move.tolist()))
 
     def guess(self, scene: Scene, leg: Leg, count: int = 16) -> Array:
@@ -69,7 +66,7 @@ class PolicyController:
         guarded += [
             other
             for other in scene.bodies
-            if other is not body and any(kept.distance[other.mask > 0].min() < ROOM_M for kept in guarded)
+            if other is not body and any(kept.distance[other.mask > 0].min() < PROTECTED_GAP_M for kept in guarded)
         ]
         if not guarded:
             return np.zeros(candidates.lengths_m.shape, bool)
@@ -84,5 +81,6 @@ class PolicyController:
         aheads, lengths_m = candidates.aheads[:, None, None], candidates.lengths_m.clip(max=self._rig.limits.step_m)
         depths_m = (lengths_m - candidates.gaps_m[:, None]).clip(0)
         edge = as_complex(body.edge_plane(EDGE_POINTS))[None]
-        by_tool = closes_in(candidates.starts[:, None], aheads * lengths_m[..., None] * (0.5, 1), radius_m + ROOM_M)
-        return by_tool | closes_in(edge, aheads * depths_m[..., None] * SWINGS, ROOM_M)
+        strides = aheads * lengths_m[..., None] * (0.5, 1)
+        by_tool = closes_in(candidates.starts[:, None], strides, radius_m + PROTECTED_GAP_M)
+        return by_tool | closes_in(edge, aheads * depths_m[..., None] * SWINGS, PROTECTED_GAP_M)

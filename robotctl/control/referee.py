@@ -23,8 +23,7 @@ class Referee:
         # Aim well inside the tolerance while actions last, to leave room for the tracker's own error.
         share = 0.3 + 0.7 * budget_spent + 0.2 * (not self._scene.tool_is_lowered)
         objective.aim_m = self._tolerance_m * min(share, 0.9)
-        in_place = all(group.shortfall_m() < objective.aim_m for group in objective.groups)
-        return in_place or self._blind_steps > 2 or any(body.lost for body in self._bodies)
+        return not objective.unplaced() or self._blind_steps > 2 or any(body.lost for body in self._bodies)
 
     def has_clear_view(self) -> bool:
         """Whether lifting away to look could show nothing more."""

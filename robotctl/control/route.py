@@ -50,7 +50,7 @@ class Router:
         self._chore_actions = 0
 
     def next_leg(self, scene: Scene, objective: Objective) -> Leg:
-        waiting = [group for group in objective.groups if group.shortfall_m() >= objective.aim_m] or objective.groups
+        waiting = objective.unplaced() or objective.groups
         free = [g for g in waiting if not any(_is_in_the_way(scene, other, g) for other in waiting if other is not g)]
         if self._active not in (free or waiting):
             self._active = min(free or waiting, key=lambda group: norm(group.body.centre_plane - scene.tip_table[:2]))

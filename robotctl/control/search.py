@@ -1,6 +1,7 @@
 """One replan's scene, encoded once, and what plans cost in it."""
 
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,19 +9,19 @@ import torch
 from torch import Tensor
 
 from robotctl.arrays import Array
+from robotctl.control.controller import plan_bounds
 from robotctl.control.cost import Cost, Raster, spots_of
 from robotctl.control.route import Leg
 from robotctl.control.setbacks import Setbacks
 from robotctl.models.predictor import Forecast, Forecaster
 from robotctl.models.tensors import as_tensor
+from robotctl.perception.landing import LandingMap
 from robotctl.perception.scene import Scene
 from robotctl.robot.rig import Rig
 
 LANDING_COST_M = 0.0005
 LANDING_REACH_M = 0.024
 """The tool lands no farther than this from the body, besides its radius."""
-EDGE_M = 0.0015
-"""Plans stay this far inside the envelope, so that none is clamped."""
 
 
 class Scored(NamedTuple):
@@ -100,31 +101,39 @@ def as_actions(plans: Tensor) -> Tensor:
 class Search:
     """Its plans are arrays (..., 1 + horizon, 2): where the tool starts, then its moves."""
 
-    def __init__(self, rig: Rig, model: Forecaster, scene: Scene, leg: Leg, setbacks: Setbacks) -> None:
-        self.tool, self.landing = scene.tip_table[:2], scene.landing_map(setbacks.dead_ends)
-        top, distance_m, self._device = scene.top, leg.group.body.distance, model.device
-        radius_m = scene.calibration.tool.radius_m
-        near = np.flatnonzero((radius_m < distance_m) & (distance_m < radius_m + LANDING_REACH_M))
-        detours, cells = np.full(top.shape, np.inf, np.float32), top.cells_plane.reshape(-1, 2)
-        if len(near) and len(near := near[self.landing.allows(cells[near])]):
-            detours.flat[near] = self.landing.actions_to(cells[near]) - 1
+    def __init__(
+        self, rig: Rig, model: Forecaster, scene: Scene, leg: Leg, setbacks: Setbacks, begun: Array | None = None
+    ) -> None:
+        """`begun` is a slide that is under way. Every plan then starts with it, and none may land."""
+        self.tool, self._scene, self._dead_ends = scene.tip_table[:2], scene, setbacks.dead_ends
+        self._tensor, top, spots = partial(as_tensor, device=model.device), scene.top, spots_of(scene, leg)
+        detours = np.full(top.shape, np.inf, np.float32)
+        if begun is None:
+            radius_m, distance_m = scene.calibration.tool.radius_m, leg.group.body.distance
+            cells = top.cells_plane.reshape(-1, 2)
+            near = np.flatnonzero((radius_m < distance_m) & (distance_m < radius_m + LANDING_REACH_M))
+            if len(near) and len(near := near[self.landing.allows(cells[near])]):
+                detours.flat[near] = self.landing.actions_to(cells[near]) - 1
         self.problem = Problem(
-            forecast=model.forecast(scene, spots_of(scene, leg)),
-            cost=Cost.of(scene, leg, setbacks.caution, self._device),
-            tool=as_tensor(self.tool, self._device),
-            reach=as_tensor(
-                np.array(rig.workspace.bounds(rig.workspace.rim_reach_m - EDGE_M)) - self.tool, self._device
-            ),
+            forecast=model.forecast(scene, spots),
+            cost=Cost.of(scene, leg, spots, setbacks.caution, model.device),
+            tool=self._tensor(self.tool),
+            reach=self._tensor(np.array(plan_bounds(rig.workspace)) - self.tool),
             step_m=rig.limits.step_m,
-            detours=Raster.of(top, detours, self._device),
+            detours=Raster.of(top, detours, model.device),
             cell_m=top.cell_m,
-            first_cell=as_tensor(top.origin_plane - self.tool, self._device),
+            first_cell=self._tensor(top.origin_plane - self.tool),
+            begun=None if begun is None else self._tensor(begun),
         )
+
+    @cached_property
+    def landing(self) -> LandingMap:
+        return self._scene.landing_map(self._dead_ends)
 
     def to_problem(self, plans: Array) -> Tensor:
         plans = np.array(plans, float)
         plans[..., 0, :] -= self.tool
-        return as_tensor(plans, self._device)
+        return self._tensor(plans)
 
     def from_problem(self, plans: Tensor) -> Array:
         placed = plans.numpy(force=True).astype(float)
