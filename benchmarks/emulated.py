@@ -4,11 +4,14 @@ The emulator runs in real time: allow twenty minutes for 100 trials of the xArm,
 """
 
 import argparse
+import itertools
 import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import robotctl
 from robotctl.evaluation.trials import FIRST_TEST_SEED, Evaluation
@@ -16,6 +19,17 @@ from robotctl_sim.emulators.control import emulated
 from robotctl_sim.emulators.session import MODELS
 
 COMMAND = [sys.executable, "-m", "robotctl"]
+ran_on: list[bool] = []
+"""For each slide on the emulator that followed a slide, whether it did so with no pause."""
+
+
+def noting_push(*arguments: Any, **options: Any) -> robotctl.PushResult:
+    result = robotctl.push(*arguments, **options)
+    for pair in itertools.pairwise(result.steps[:-1]):
+        if all(isinstance(step.sent.command, robotctl.Move) for step in pair):
+            ran_on.append(pair[1].ran_on)
+    return result
+
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -42,7 +56,8 @@ if __name__ == "__main__":
                 try:
                     address = json.loads(server.stdout.readline())["address"]
                     subprocess.run([*COMMAND, "calibrate", "--robot", address], cwd=folder, check=True)
-                    results = {"Emulator, over ZeroMQ": evaluate(address)}
+                    with patch("robotctl.evaluation.own_rig.run.push", noting_push):
+                        results = {"Emulator, over ZeroMQ": evaluate(address)}
                 finally:
                     server.terminate()
         results["Simulator, in process"] = evaluate(world)
@@ -56,3 +71,4 @@ if __name__ == "__main__":
             f"({100 * low:.0f}–{100 * high:.0f}) | {result.median_error_mm:.1f} | {result.mean_actions:.1f} "
             f"| {result.safety_grade} | {missed or 'none'} |"
         )
+    print(f"\nOn the emulator, {sum(ran_on)} of the {len(ran_on)} slides that followed a slide did so with no pause.")

@@ -114,7 +114,8 @@ class Stage:
 
     def shoot(self) -> tuple[Array, int, float] | None:
         """An RGB frame, with its `version` and its time. None if the world is busy."""
-        if not self._world_lock.acquire(timeout=0.02):
+        # On a computer that cannot keep up, the world is free only for a moment after each backlog.
+        if not self._world_lock.acquire(timeout=MAX_BACKLOG_S):
             return None
         try:
             now_s = time.monotonic()

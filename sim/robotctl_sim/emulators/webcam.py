@@ -13,7 +13,7 @@ from robotctl.arrays import Array
 from robotctl_sim.emulators.stage import Stage
 from robotctl_sim.roughness import DELAY_S
 
-PERIOD_S, MOVING_PERIOD_S = 1 / 30, 1 / 10
+PERIOD_S = 1 / 30
 DRIFT_PERIOD_S = 1.0
 """How often a rough rig's still scene is drawn again, for its changing light."""
 LATENCY_S = 0.03
@@ -74,7 +74,7 @@ class Webcam:
     def _run(self) -> None:
         jpeg, exposed_s = b"", -math.inf
         while True:
-            time.sleep(PERIOD_S)
+            time.sleep(PERIOD_S - time.monotonic() % PERIOD_S)
             with self._watched:
                 viewers = list(self._watched.wait_for(lambda: self._viewers))
             if self._fault == "camera-frozen" and jpeg:
@@ -93,7 +93,7 @@ class Webcam:
         is_stale = stage.version != self._version or (self._rough and now_s - self._drawn_s > DRIFT_PERIOD_S)
         # While a scene is being laid out, the camera goes on showing the one before.
         if (is_stale or stage.is_moving) and not (stage.is_arranging and self._picture.size):
-            if (stage.is_moving and now_s - self._drawn_s < MOVING_PERIOD_S) or (shot := stage.shoot()) is None:
+            if (shot := stage.shoot()) is None:
                 return None
             frame, self._version, now_s = shot
             self._picture, self._drawn_s = cv2.cvtColor(frame, cv2.COLOR_RGB2BGR), now_s
