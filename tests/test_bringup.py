@@ -1,4 +1,4 @@
-"""The bring-up record, and the guide that makes it."""
+"""The guide that makes the bring-up record."""
 
 import json
 import sys
@@ -10,92 +10,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from person import JOGGING, at_terminal
+from scipy.spatial import Delaunay
 
 import robotctl
 from robotctl.doctor import guide
 from robotctl.doctor.survey import fit_table, inner_rectangle
 from robotctl.doctor.terminal import Terminal
 from robotctl.errors import ArmFault, CommandError, RigError, RobotctlError
-from robotctl.robot.bringup import Bringup, bringup_path, why_not_brought_up
+from robotctl.robot.bringup import bringup_path, why_not_brought_up
 from robotctl.robot.rig import Mount
 from robotctl_sim.emulators.control import emulated
 
 SHORT = 'driver = "xarm"\n[xarm]\naddress = "127.0.0.1"\n[xarm.camera]\nsource = 0\n'
-FOUND = """
-[tool]
-length_m = 0.15
-radius_m = 0.005
-travel_height_m = 0.09
-[mount]
-origin_base_m = [0.4, 0.01, -0.02]
-slope = [0.01, 0.0]
-[workspace]
-x_m = [-0.12, 0.12]
-y_m = [-0.1, 0.1]
-rim_reach_m = 0.02
-"""
 SQUARE = np.array([(1, 1), (1, -1), (-1, -1), (-1, 1), (0, 0)])
-
-
-@pytest.fixture
-def recorded(tmp_path):
-    path = tmp_path / "arm.toml"
-    path.write_text(SHORT + FOUND)
-    Bringup.of(robotctl.load_rig(path)).save(path)
-    path.write_text(SHORT)
-    return path
-
-
-def test_the_record_supplies_what_a_short_rig_file_leaves_out(recorded):
-    rig = robotctl.load_rig(recorded)
-    assert (rig.tool.length_m, rig.tool.radius_m, rig.tool.travel_height_m) == (0.15, 0.005, 0.09)
-    assert (rig.mount.origin_base_m, rig.workspace.y_m) == ((0.4, 0.01, -0.02), (-0.1, 0.1))
-    assert why_not_brought_up(rig) is None
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (SHORT.replace("source = 0", "source = 2"), None),
-        (SHORT + "[limits]\npush_speed_m_s = 0.1", None),
-        (SHORT + "[tool]\ntravel_height_m = 0.1\npush_height_m = 0.006", None),
-        (SHORT + "[workspace]\nx_m = [-0.1, 0.12]", None),
-        (SHORT + FOUND, None),
-        (SHORT.replace("127.0.0.1", "127.0.0.2"), "xarm.address has changed"),
-        ('driver = "lab_arm"', "the driver xarm"),
-        (SHORT + "[tool]\nlength_m = 0.16", "tool.length_m"),
-        (SHORT + "[tool]\nradius_m = 0.01", "tool.radius_m"),
-        (SHORT + "[tool]\ntravel_height_m = 0.08", "travel_height_m"),
-        (SHORT + "[mount]\norigin_base_m = [0.4, 0.01, -0.03]", "mount.origin_base_m"),
-        (SHORT + "[mount]\nslope = [0.0, 0.0]", "mount.slope"),
-        (SHORT + "[workspace]\ny_m = [-0.1, 0.101]", "workspace reaches beyond"),
-        (SHORT + "[workspace]\nrim_reach_m = 0.03", "workspace reaches beyond"),
-        (SHORT + "[workspace]\nrim_slope_deg = 20", "rim_slope_deg"),
-    ],
-)
-def test_a_record_counts_until_the_rig_file_makes_it_untrue(recorded, text, cause):
-    recorded.write_text(text)
-    refusal = why_not_brought_up(robotctl.load_rig(recorded))
-    assert refusal is None if cause is None else cause in refusal and "robotctl doctor" in refusal
-
-
-@pytest.mark.parametrize(
-    "damage",
-    [
-        lambda record: "",
-        lambda record: "[" * 50_000,
-        lambda record: json.dumps(record) + " " * 70_000,
-        lambda record: json.dumps(record | {"format_version": 2}),
-        lambda record: json.dumps(record | {"physical_stop": False}),
-        lambda record: json.dumps(record | {"physical_stop": "no"}),
-        lambda record: json.dumps(record | {"mount": {}}),
-        lambda record: json.dumps(record).replace("-0.02", "NaN"),
-    ],
-)
-def test_a_damaged_record_does_not_count_and_leaves_the_rig_readable(recorded, damage):
-    path = bringup_path(recorded)
-    path.write_text(damage(json.loads(path.read_text())))
-    assert "robotctl doctor" in why_not_brought_up(robotctl.load_rig(recorded))
 
 
 @given(st.tuples(*[st.floats(-0.09, 0.09)] * 2), st.floats(-0.3, 0.3), st.integers(0, 1000))
@@ -106,8 +33,6 @@ def test_the_fitted_table_holds_the_whole_plane_and_the_workspace_lies_within_th
     mount = fit_table(np.c_[places, height_m + places @ slope], 0.002)
     elsewhere = rng.uniform(-0.6, 0.6, 2)
     assert mount.to_table(np.append(elsewhere, height_m + elsewhere @ slope))[2] == pytest.approx(0, abs=3e-5)
-
-    from scipy.spatial import Delaunay
 
     low, high = inner_rectangle(places[:4], 1e-6)
     assert (Delaunay(places[:4]).find_simplex(np.where(SQUARE[:4] > 0, high, low)) >= 0).all()
@@ -184,8 +109,7 @@ def survey(*extra, places=(*(0.1 * SQUARE), (0, 0, 0.05))):
 def guided(tmp_path, monkeypatch):
     """Run the guide on the stick, in virtual time, with scripted answers."""
     path = tmp_path / "arm.toml"
-    if not path.exists():
-        path.write_text(SHORT)
+    path.write_text(SHORT)
     table = Mount(origin_base_m=(0.35, 0.05, -0.0045), slope=(-0.02, 0.05))
     for name, value in {"table": table, "flange_base": np.array([0.3, 0, 0.26]), "fault": None}.items():
         monkeypatch.setattr(Stick, name, value)
@@ -206,6 +130,7 @@ def guided(tmp_path, monkeypatch):
 
         monkeypatch.setattr(guide, "Terminal", Scripted)
         monkeypatch.setattr(guide, "load_plugin", lambda group, name: Stick)
+        monkeypatch.setattr(guide, "capabilities_of", lambda rig: Stick.capabilities)
         monkeypatch.setattr(guide, "WallClock", robotctl.VirtualClock)
         return robotctl.bring_up(path)
 
@@ -255,7 +180,6 @@ def test_the_tip_creeps_near_a_table_that_it_has_touched_and_gives_way_on_it(gui
     heights_m = []
 
     def keys():
-        yield from (*survey(places=[]), "4")
         yield from towards(0.1, 0.1)
         yield "4"
         for _ in range(16):
@@ -303,8 +227,26 @@ def test_a_driver_that_ignores_the_mount_keeps_its_own_frame(guided, monkeypatch
     assert rig.workspace.x_m == pytest.approx((-0.05, 0.15), abs=0.001)
 
 
-def test_bring_up_is_refused_without_a_terminal_and_for_a_simulator(cli, recorded):
-    for robot, cause in ((recorded, "person at a terminal"), ("sim", "needs no bring-up")):
+def test_a_robot_that_cannot_lift_is_slid_to_four_corners_at_its_own_height(guided, monkeypatch):
+    monkeypatch.setattr(Stick, "capabilities", robotctl.Capabilities(lift=False))
+    monkeypatch.setattr(Stick, "follows_mount", False)
+    Stick.flange_base, heights_m = Stick.table.to_base((0, 0, 0.004)) + (0, 0, Stick.LENGTH_M), []
+
+    def keys():
+        corners = [(0.05, 0) + 0.1 * SQUARE[corner] for corner in (0, 1, 1, 3, 2)]  # The third is done again.
+        for key in survey("u", "u", "d", places=[(*corner, 0.004) for corner in corners]):
+            yield key
+            heights_m.append(Stick.true_tip()[2])
+
+    rig = guided(keys(), How_many="20", Which_touch="3")
+    assert (why_not_brought_up(rig), rig.mount) == (None, Mount())
+    assert np.array(rig.workspace.bounds()) == pytest.approx(np.array([(-0.03, -0.08), (0.13, 0.08)]), abs=0.001)
+    assert np.array(heights_m) == pytest.approx(0.004)
+    assert not any("u, d" in text or "tallest" in text for text in guided.said)
+
+
+def test_bring_up_is_refused_without_a_terminal_and_for_a_simulator(cli, lab_rig):
+    for robot, cause in ((lab_rig, "person at a terminal"), ("sim", "needs no bring-up")):
         done = cli("doctor", "--bring-up", "--yes", "--robot", robot)
         assert (done.returncode, cause in done.stderr) == (2, True)
 

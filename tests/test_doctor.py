@@ -16,6 +16,7 @@ import pytest
 
 import robotctl
 from robotctl.doctor import checks, tour
+from robotctl.doctor.findings import Check, Examination
 from robotctl.robot.bringup import bringup_path
 from robotctl_hardware.wire.server import serving
 from robotctl_sim.driver import SimDriver
@@ -108,6 +109,7 @@ def test_a_camera_that_lags_behind_its_time_stamps_is_found_out(calibrated, monk
     ("spoil", "delay_s", "words"),
     [
         (lambda frame, first: frame // 20, 0, "too dark"),
+        (lambda frame, first: np.maximum(frame, 240), 0, "too bright"),
         (lambda frame, first: first, 0, "the picture did not"),
         (lambda frame, first: frame, 2, "2.0 s old"),
     ],
@@ -123,6 +125,24 @@ def test_a_useless_picture_fails_the_camera(calibrated, monkeypatch, spoil, dela
 
     monkeypatch.setattr(SimDriver, "capture", spoilt)
     assert words in failures(robotctl.examine(calibrated))["camera"]
+
+
+def test_a_white_table_is_not_taken_for_too_much_light(calibrated, monkeypatch):
+    frame = np.full((256, 256, 3), 255, np.uint8)
+    frame[:40, :40] = (144, 238, 144)
+    monkeypatch.setattr(SimDriver, "capture", lambda driver: (frame, driver.clock.now()))
+    with robotctl.connect(calibrated, scene="empty") as robot:
+        assert checks._camera(robot, None).startswith("256×256")
+
+
+def test_findings_fit_the_terminal_and_keep_a_command_on_one_line(monkeypatch):
+    monkeypatch.setattr(os, "isatty", lambda stream: True)
+    monkeypatch.setattr(os, "get_terminal_size", lambda stream: os.terminal_size((60, 24)))
+    check = Check("reach", "failed", "The tip did not get there, so run `robotctl doctor --bring-up` again.")
+    assert str(Examination({"reach": check}, moved=False)).splitlines() == [
+        "FAILED   reach        The tip did not get there, so run",
+        "                      `robotctl doctor --bring-up` again.",
+    ]
 
 
 def test_a_served_robot_moves_only_when_confirmed_and_a_slow_link_is_named(calibrated, monkeypatch):

@@ -21,7 +21,7 @@ from robotctl.robot.robot import Robot, connect
 SAMPLES = 9
 MAX_AGE_S = 1.5
 DARKEST, BRIGHTEST = 25, 235
-"""Bounds on the picture's mean, out of 255."""
+"""Out of 255: the least for the picture's mean, and the most for its darkest hundredth, since a table may be white."""
 MAX_ROUND_TRIP_S = 0.1
 """Half of the silence after which a server stops the arm."""
 MAX_LOOK_S = 2.5
@@ -94,14 +94,15 @@ def _connection(robot: Robot) -> str:
 def _bring_up(robot: Robot) -> str:
     if robot.unready:
         raise CommandError(robot.unready + " Stop the server first, and start it afterwards." * bool(robot.rig.address))
-    return "A simulated robot needs none." if robot.capabilities.simulated else describe(robot.rig)
+    can = robot.capabilities
+    return "A simulated robot needs none." if can.simulated else describe(robot.rig, can.lift)
 
 
 def _camera(robot: Robot, picture: Path | None) -> str:
     seen = robot.watch()
     if picture is not None:
         publish(picture, encode_png(seen.frame))
-    if not DARKEST <= (mean := seen.frame.mean()) <= BRIGHTEST:
+    if (mean := seen.frame.mean()) < DARKEST or np.percentile(seen.frame.min(-1), 1) > BRIGHTEST:
         raise CameraError(
             f"The picture is too {'dark' if mean < DARKEST else 'bright'}, at {mean:.0f} of 255. "
             "Uncover the lens, or change the light or camera.exposure."

@@ -1,14 +1,15 @@
 """The guided bring-up: a person jogs the arm to the table's corners, and the record is made from where it went."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
 
 from robotctl.arrays import Array
-from robotctl.doctor.jogging import KEYS, Jogger
+from robotctl.doctor.jogging import Jogger, key_help
 from robotctl.doctor.survey import DECIMALS, check_flat, fit_table, inner_rectangle
 from robotctl.doctor.terminal import Terminal
 from robotctl.errors import RigError, RobotctlError, explain
@@ -20,6 +21,7 @@ from robotctl.robot.rig import Mount, Rig, RigSource, load_rig
 from robotctl.robot.robot import Robot, capabilities_of
 
 PLACES = ("a corner", "the next corner", "the third corner", "the last corner", "the middle")
+CORNERS = 4
 HEADROOM_M = 0.02
 """Between the tallest object and the travelling tip."""
 MARGIN_MM = 20
@@ -71,71 +73,97 @@ def _is_as_recorded(terminal: Terminal, rig: Rig) -> bool:
 
 
 def _measure(terminal: Terminal, rig: Rig) -> Rig:
-    rig, length_by_touch = _ask_tool(terminal, rig)
-    rim = _ask_rim(terminal, rig)
-    area = "the flat area, at the foot of the rim" if rim["rim_slope_deg"] else "the area that the tool may go in"
-    terminal.say(
-        f"\n4. Table and workspace\nClear the table. You will touch it at the corners of {area}, and in the middle. "
-        "The camera must see them all. Lay a sheet of paper under the tip, and lower the tip in small steps until the "
-        f"paper drags. Enter marks the place, and lifts the tip by 2 cm.\n{KEYS}"
-    )
-    if not terminal.confirm("The arm will move a little with each key. Is everyone clear of it?"):
-        raise RobotctlError("Bring-up was not started; run `robotctl doctor` again when the arm may move.")
-    with _connect_to_jog(rig) as robot:
-        jogger = Jogger(robot, terminal)
-        touches = [_touch(terminal, jogger, place) for place in range(len(PLACES))]
-        found = _until_fit(terminal, jogger, touches, lambda points: _on_table(rig, points, rim, None))
-        height_m = _ask_height(terminal, jogger, found)
-        tip_table = jogger.tip_table
-    if not _follows_mount(rig, found, tip_table):
-        terminal.say("This driver keeps a table frame of its own, so the touches are checked against that.")
-        found = _on_table(rig, np.array(touches), rim, rig.mount)
-    found = _changed(found, tool={"travel_height_m": height_m})
-    found = _with_touched_length(found) if length_by_touch else found
-    terminal.say(f"\n{describe(found)}")
+    lifts = capabilities_of(rig).lift
+    found = (_survey_table if lifts else _survey_corners)(terminal, _ask_tool(terminal, rig))
+    terminal.say(f"\n{describe(found, lifts)}")
     while (answer := terminal.ask("Save this, and let the arm run by itself within it? [y/n]")) not in ("y", "yes"):
         if answer in ("n", "no"):
             raise RobotctlError("Nothing was saved; run `robotctl doctor` to start again.")
     return found
 
 
-def describe(rig: Rig) -> str:
+def _survey_table(terminal: Terminal, rig: Rig) -> Rig:
+    terminal.say(
+        "If the arm's base stands directly on the surface that objects slide on, touching it gives the length."
+    )
+    length_by_touch = terminal.confirm("Correct the length in that way?")
+    terminal.say("\n3. Rim\nA sloped rim around the workspace keeps objects in. Without one, you will put them back.")
+    slope_deg = terminal.number("The rim's slope in degrees, or 0 for none?", rig.workspace.rim_slope_deg, 0, 40)
+    rim = _ask_reach(terminal, rig, slope_deg)
+    area = "the flat area, at the foot of the rim" if slope_deg else "the area that the tool may go in"
+    terminal.say(
+        f"\n4. Table and workspace\nClear the table. You will touch it at the corners of {area}, and in the middle. "
+        "The camera must see them all. Lay a sheet of paper under the tip, and lower the tip in small steps until the "
+        "paper drags. Enter marks the place, and lifts the tip by 2 cm."
+    )
+    with _jogging(terminal, rig) as jogger:
+        touches = [_touch(terminal, jogger, place, len(PLACES)) for place in range(len(PLACES))]
+        found = _until_fit(terminal, jogger, touches, lambda points: _on_table(rig, points, rim, None))
+        height_m = _ask_height(terminal, jogger, found)
+    if not _follows_mount(rig, found, jogger.tip_table):
+        terminal.say("This driver keeps a table frame of its own, so the touches are checked against that.")
+        found = _on_table(rig, np.array(touches), rim, rig.mount)
+    found = _changed(found, tool={"travel_height_m": height_m})
+    return _with_touched_length(found) if length_by_touch else found
+
+
+def _survey_corners(terminal: Terminal, rig: Rig) -> Rig:
+    """A tool that cannot lift is always at pushing height, so only the workspace is left to find."""
+    terminal.say(
+        "\n3. Workspace\nClear the table. You will slide the tool to the corners of the area that it may go in. "
+        "The camera must see them all. Enter marks the place."
+    )
+    rim = _ask_reach(terminal, rig, 0.0)
+    with _jogging(terminal, rig) as jogger:
+        corners = [_touch(terminal, jogger, place, CORNERS) for place in range(CORNERS)]
+        return _until_fit(
+            terminal, jogger, corners, lambda points: _changed(rig, workspace=_workspace(rig.mount, points, rim))
+        )
+
+
+def describe(rig: Rig, lifts: bool) -> str:
     """What bring-up establishes, in a line."""
     low, high = rig.workspace.bounds()
+    workspace = "workspace {:.0f}×{:.0f} mm".format(*(1000 * (high - low)))
+    if not lifts:
+        return f"Tool {2000 * rig.tool.radius_m:.0f} mm thick, {workspace}."
     return (
         f"Tool {1000 * rig.tool.length_m:.0f} mm, table {1000 * rig.mount.origin_base_m[2]:+z.1f} mm from the base and "
-        f"tilted {math.degrees(math.atan(math.hypot(*rig.mount.slope))):.1f}°, "
-        "workspace {:.0f}×{:.0f} mm, ".format(*(1000 * (high - low)))
-        + f"travel height {1000 * rig.tool.travel_height_m:.0f} mm."
+        f"tilted {math.degrees(math.atan(math.hypot(*rig.mount.slope))):.1f}°, {workspace}, "
+        f"travel height {1000 * rig.tool.travel_height_m:.0f} mm."
     )
 
 
-def _ask_tool(terminal: Terminal, rig: Rig) -> tuple[Rig, bool]:
+def _ask_tool(terminal: Terminal, rig: Rig) -> Rig:
     terminal.say(
         "\n2. Tool\nA rod's length is from the arm's flange to the tip. Enter takes the value in brackets, which is "
         "right for an arm that pushes with its own gripper."
     )
     length_mm = terminal.number("Length in mm, by a ruler?", 1000 * rig.tool.length_m, 50, 400)
     width_mm = terminal.number("Thickness at the tip in mm?", 2000 * rig.tool.radius_m, 4, 60)
-    terminal.say(
-        "If the arm's base stands directly on the surface that objects slide on, touching it gives the length."
-    )
-    by_touch = terminal.confirm("Correct the length in that way?")
     # Rounded, so that a value which the rig file states comes back as the same number.
-    return _changed(rig, tool={"length_m": round(length_mm / 1000, 9), "radius_m": round(width_mm / 2000, 9)}), by_touch
+    return _changed(rig, tool={"length_m": round(length_mm / 1000, 9), "radius_m": round(width_mm / 2000, 9)})
 
 
-def _ask_rim(terminal: Terminal, rig: Rig) -> dict[str, float]:
-    terminal.say("\n3. Rim\nA sloped rim around the workspace keeps objects in. Without one, you will put them back.")
-    slope_deg = terminal.number("The rim's slope in degrees, or 0 for none?", rig.workspace.rim_slope_deg, 0, 40)
+def _ask_reach(terminal: Terminal, rig: Rig, slope_deg: float) -> dict[str, float]:
+    """The workspace's keys for a rim of this slope."""
     question = "ride up the rim" if slope_deg else "go beyond the objects' area"
     reach_mm = 1000 * rig.workspace.rim_reach_m or MARGIN_MM
     reach_mm = terminal.number(f"How many mm may the tool {question}, to get behind an object?", reach_mm, 0, 60)
     return {"rim_slope_deg": slope_deg, "rim_reach_m": reach_mm / 1000}
 
 
-def _touch(terminal: Terminal, jogger: Jogger, place: int) -> Array:
-    terminal.say(f"Touch {place + 1} of {len(PLACES)}: the table at {PLACES[place]}.")
+@contextmanager
+def _jogging(terminal: Terminal, rig: Rig) -> Iterator[Jogger]:
+    terminal.say(key_help(capabilities_of(rig).lift))
+    if not terminal.confirm("The arm will move a little with each key. Is everyone clear of it?"):
+        raise RobotctlError("Bring-up was not started; run `robotctl doctor` again when the arm may move.")
+    with _connect_to_jog(rig) as robot:
+        yield Jogger(robot, terminal)
+
+
+def _touch(terminal: Terminal, jogger: Jogger, place: int, count: int) -> Array:
+    terminal.say(f"Touch {place + 1} of {count}: the table at {PLACES[place]}.")
     return jogger.touch()
 
 
@@ -146,20 +174,26 @@ def _until_fit(terminal: Terminal, jogger: Jogger, touches: list[Array], fit: Ca
             return fit(np.array(touches))
         except RigError as error:
             terminal.say(str(error))
-        place = round(terminal.number("Which touch will you do again? (Ctrl-C quits.)", 1, 1, len(PLACES))) - 1
-        touches[place] = _touch(terminal, jogger, place)
+        place = round(terminal.number("Which touch will you do again? (Ctrl-C quits.)", 1, 1, len(touches))) - 1
+        touches[place] = _touch(terminal, jogger, place, len(touches))
 
 
 def _on_table(rig: Rig, touches_base: Array, rim: dict[str, float], mount: Mount | None) -> Rig:
     """The rig with the workspace that the touches span, on the table that they lie on, or else on a given one."""
     tolerance_m = rig.tool.push_height_m / 2
     mount = mount or fit_table(touches_base, tolerance_m)
-    touches_table = np.array([mount.to_table(touch) for touch in touches_base])
-    check_flat(touches_table[:, 2], tolerance_m)
-    low, high = inner_rectangle(touches_table[:4, :2], 0 if rim["rim_slope_deg"] else rim["rim_reach_m"])
-    x_m, y_m = np.array([low, high]).T.round(DECIMALS).tolist()
+    check_flat(np.array([mount.to_table(touch)[2] for touch in touches_base]), tolerance_m)
     # The travel height comes next, and until then must not stand in the way.
-    return _changed(rig, mount=dict(mount), workspace={"x_m": x_m, "y_m": y_m, **rim}, tool={"travel_height_m": 0.4})
+    return _changed(
+        rig, mount=dict(mount), workspace=_workspace(mount, touches_base, rim), tool={"travel_height_m": 0.4}
+    )
+
+
+def _workspace(mount: Mount, touches_base: Array, rim: dict[str, float]) -> dict[str, Any]:
+    corners_table = np.array([mount.to_table(touch)[:2] for touch in touches_base[:CORNERS]])
+    low, high = inner_rectangle(corners_table, 0 if rim["rim_slope_deg"] else rim["rim_reach_m"])
+    x_m, y_m = np.array([low, high]).T.round(DECIMALS).tolist()
+    return {"x_m": x_m, "y_m": y_m, **rim}
 
 
 def _ask_height(terminal: Terminal, jogger: Jogger, found: Rig) -> float:

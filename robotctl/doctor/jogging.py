@@ -19,12 +19,18 @@ MAX_DESCENT_M, CREEP_M = 0.005, 0.001
 NEAR_TABLE_M = 0.008
 """Within this height of the table, the tip comes down by `CREEP_M` at most. Many arms feel only a hard knock."""
 RESISTED = "The tip met resistance. It may still be pressed on the table: raise it until the paper only just drags."
-KEYS = """\
-  Arrow up, down      forward and back, as seen from behind the arm (the base's x)
-  Arrow left, right   left and right (the base's y)
-  u, d                up and down
-  1, 2, 3, 4          steps of 0.2, 1, 5 or 10 mm
-  Space               stop          Enter   here          r   reset a fault          q   quit"""
+KEYS = {
+    "Arrow up, down": "forward and back, seen from behind the arm (its x)",
+    "Arrow left, right": "left and right (its y)",
+    "u, d": "up and down",
+    "1, 2, 3, 4": "steps of 0.2, 1, 5 or 10 mm",
+    "Enter": "mark this place",
+    "Space, r, q": "stop, reset a fault, quit",
+}
+
+
+def key_help(lifts: bool) -> str:
+    return "\n".join(f"  {keys:<20}{meaning}" for keys, meaning in KEYS.items() if lifts or keys != "u, d")
 
 
 class Jogger:
@@ -33,6 +39,7 @@ class Jogger:
         self.tip_table = robot.watch().arm.tip_table
         """Where the tip last came to rest, in the frame that the robot was connected with."""
         self._step_m, self._latest_touch_m = STEPS_M["3"], -math.inf
+        self._lifts = robot.capabilities.lift
 
     def touch(self) -> Array:
         """Let the person set the tip on the table. Lift it clear, and return where it was in the base's frame."""
@@ -40,7 +47,7 @@ class Jogger:
         self._latest_touch_m = float(self.tip_table[2])
         lift = partial(self._jog, np.array([0, 0, JOG_STEP_M]))
         with self._terminal.single_keys():
-            if self._attempt(lift):
+            if self._lifts and self._attempt(lift):
                 self._attempt(lift)
         return tip_base
 
@@ -57,7 +64,7 @@ class Jogger:
                     return to_base(self.tip_table)
                 if key in STEPS_M:
                     self._step_m = STEPS_M[key]
-                elif key in WAYS:
+                elif key in WAYS and (self._lifts or key not in ("u", "d")):
                     length_m = self._descent_m() if key == "d" else self._step_m
                     self._attempt(partial(self._jog, length_m * np.array(WAYS[key])))
                 elif key == "r" and self._attempt(self._robot.reset):

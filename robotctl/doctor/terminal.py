@@ -5,14 +5,13 @@ import re
 import select
 import sys
 import termios
-import textwrap
 import tty
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from robotctl.doctor.findings import wrap
 from robotctl.errors import RobotctlError
 
-WIDTH = 110
 KEY = re.compile(r"\x1b[\[O][0-9;]*[A-Za-z~]|.", re.DOTALL)
 NAMES = {"\n": "enter", "\r": "enter", " ": "space", "\x1b[5~": "u", "\x1b[6~": "d", "\x04": "q"} | {
     start + letter: name
@@ -34,9 +33,7 @@ class Terminal:
         return os.isatty(0) and os.isatty(2)
 
     def say(self, text: str) -> None:
-        width = min(os.get_terminal_size(2).columns or WIDTH, WIDTH)
-        lines = (textwrap.fill(line, width, break_long_words=False) for line in text.split("\n"))
-        print(*lines, sep="\n", file=sys.stderr)
+        print(*map(wrap, text.split("\n")), sep="\n", file=sys.stderr)
 
     def ask(self, question: str) -> str:
         """A line, trimmed and in lower case."""
