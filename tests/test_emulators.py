@@ -3,6 +3,8 @@
 import http.client
 import socket
 import struct
+import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -10,16 +12,19 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
+from lockstep import lockstep
 from numpy.testing import assert_allclose
 from test_cameras import soon
 from test_xarm import another_program
 
 import robotctl
 from robotctl.errors import RobotctlError
+from robotctl_hardware.xarm.settings import XArmSettings
 from robotctl_sim.benchmark import SimBenchmark
 from robotctl_sim.bullet import DATA, Bullet
 from robotctl_sim.emulators import xarm_chain
 from robotctl_sim.emulators.control import CONTROL_PATH, emulated, find_emulator
+from robotctl_sim.emulators.webcam import Webcam
 
 RIGS = Path(__file__).parents[1] / "launch" / "rigs"
 
@@ -94,6 +99,25 @@ def test_tasks_and_verdicts_are_the_simulators(lite6):
         assert lite6.judge().error_m == pytest.approx(benchmark.judge().error_m, abs=1e-4)
 
 
+def test_the_camera_leaves_out_no_frame_while_the_arm_moves(tmp_path):
+    """Running on needs one from the moment between two slides."""
+    with lockstep(tmp_path) as bench:
+        webcam = Webcam(bench.stage)
+        bench.stage.wake()
+        first, second = webcam._expose(), webcam._expose()
+    assert first[1] < second[1]
+
+
+def test_a_rehearsal_is_told_what_a_ruler_and_an_eye_would_show(tmp_path):
+    command = [sys.executable, "-m", "robotctl", "emulate", "xarm6", "--no-bring-up", "--askew", "--until-eof"]
+    said = subprocess.run(
+        [*command, "--out", "a b.toml"], cwd=tmp_path, input="", capture_output=True, text=True
+    ).stdout
+    for words in ("180 mm long and 14 mm thick", "40°", "x 280 and 580, y -150 and 150", "z -12", "--robot 'a b.toml'"):
+        assert words in said
+    assert robotctl.load_rig(tmp_path / "a b.toml").options["camera"]["source"] in said
+
+
 def test_a_still_world_sleeps(lite6):
     lite6.lay_out(1)
     lite6.inject("none")
@@ -129,8 +153,6 @@ def test_the_command_sets_the_stage_and_overwrites_nobodys_file(lite6, cli, tmp_
 
 @pytest.mark.parametrize("name", ["xarm6", "lite6"])
 def test_the_example_rigs_are_valid_and_no_emulators(name):
-    from robotctl_hardware.xarm.settings import XArmSettings
-
     rig = robotctl.load_rig(RIGS / f"{name}.toml")
     assert rig.driver_options(XArmSettings).port == 502
     assert find_emulator(rig) is None

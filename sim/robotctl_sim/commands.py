@@ -1,5 +1,6 @@
 """`robotctl emulate`: rehearsing with an arm that is not there."""
 
+import shlex
 import signal
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from robotctl.cli.options import Json, report
 
 if TYPE_CHECKING:
     from robotctl_sim.emulators.control import Control
+    from robotctl_sim.emulators.stage import Stage
 
 DEFAULT_RIG = Path("emulated.toml")
 EmulatedRig = Annotated[str, Option("--robot", metavar="ROBOT", help="The rig file that the emulator wrote.")]
@@ -42,12 +44,13 @@ def run(
 
     model, out = str(context.info_name), out.expanduser()
     with emulate(model, out.resolve(), like, bring_up, askew) as endpoint:
-        report(
-            as_json,
-            {"rig": out.resolve(), "port": endpoint.server_port},
-            f"Emulating {ARMS[model]}, until Ctrl-C. Give other commands --robot {out}\n"
+        lines = [
+            f"Emulating {ARMS[model]}, until Ctrl-C. Give other commands --robot {shlex.quote(str(out))}",
+            f"A browser shows its camera at {endpoint.camera_url}",
             "The table is empty, for `robotctl calibrate`; `robotctl emulate scene` puts objects on it.",
-        )
+            *([] if bring_up else _measurements(endpoint.stage)),
+        ]
+        report(as_json, {"rig": out.resolve(), "port": endpoint.server_port}, "\n".join(lines))
         sys.stdout.flush()
         if until_eof:
             sys.stdin.read()
@@ -81,6 +84,20 @@ def fault(
         control.inject(name, value)
         faults = {key: text for key, text in faults.items() if key == name.strip().lower()}
     report(as_json, {"faults": faults}, "\n".join(f"{key:<16}{text}" for key, text in faults.items()))
+
+
+def _measurements(stage: "Stage") -> list[str]:
+    """What a person would learn beside a real arm, with a ruler."""
+    tool, area, origin_m = stage.rig.tool, stage.rig.workspace, stage.mount.origin_base_m
+    (x0, y0), (x1, y1) = (1000 * (corner + origin_m[:2]) for corner in area.bounds(-0.01))
+    z = 1000 * origin_m[2]
+    return [
+        "For its bring-up:",
+        f"  The tool is {1000 * tool.length_m:g} mm long and {2000 * tool.radius_m:g} mm thick.",
+        f"  The rim slopes by {area.rim_slope_deg:g}°, and the tool may go {1000 * area.rim_reach_m:g} mm up it.",
+        f"  The corners are at x {x0:.0f} and {x1:.0f}, y {y0:.0f} and {y1:.0f}, near z {z:z.0f}.",
+        f"  The top of the tallest object is at z {z + 1000 * tool.travel_height_m - 20:z.0f}.",
+    ]
 
 
 def _control(robot: str) -> "Control":

@@ -33,6 +33,7 @@ class Endpoint(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.stage, self.webcam = stage, webcam.Webcam(stage)
         self.host = f"127.0.0.1:{self.server_port}"
+        self.camera_url = f"http://{self.host}{CAMERA_PATH}"
         self.faults = {"none": "Ends the cause of every fault.", **stage.emulator.faults, **webcam.FAULTS}
 
     def answer(self, request: Request) -> Any:

@@ -15,7 +15,6 @@ from robotctl.errors import RigError
 from robotctl.files import prepare_output, publish
 from robotctl.robot.bringup import Bringup, bringup_path
 from robotctl.robot.rig import MAX_RIG_BYTES, Rig, load_rig
-from robotctl_sim.emulators.control import CAMERA_PATH
 from robotctl_sim.emulators.endpoint import Endpoint
 from robotctl_sim.emulators.stage import Stage
 from robotctl_sim.settings import SimSettings
@@ -90,7 +89,7 @@ def _write_rig(rig_path: Path, endpoint: Endpoint, bring_up: bool) -> None:
     stage = endpoint.stage
     rig, driver = stage.rig, stage.emulator.driver
     camera = {
-        "source": f"http://{endpoint.host}{CAMERA_PATH}",
+        "source": endpoint.camera_url,
         "width_px": stage.world.camera.width,
         "height_px": stage.world.camera.height,
         "latency_s": endpoint.webcam.latency_s,
