@@ -1,39 +1,20 @@
 """The SO-101's driver against its emulator, in lockstep. The emulator's true tip is the judge."""
 
 import itertools
-import json
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
-from lockstep import SIM_RIG, lockstep
+from lockstep import lockstep
 from numpy.testing import assert_allclose
 from scipy.spatial.transform import Rotation
-from worlds import open_world, place
+from worlds import place
 
-import robotctl
 from robotctl import Outcome
 from robotctl.errors import ArmFault, RigError
-from robotctl_hardware.so101.driver import So101Settings
-from robotctl_hardware.so101.kinematics import DOWN_RAD, LIMITS_RAD, Kinematics
-from robotctl_hardware.so101.lerobot import find_calibration, load_joints
+from robotctl_hardware.so101.kinematics import LIMITS_RAD
 from robotctl_sim.emulators import so101_servo as sts
 
-TOOL_FRAME_M = 0.0981274
-URDF_POSES = [
-    ((0, 0, 0, 0, 0), (0.39136, 0, 0.22647), (1, 0, 0)),
-    ((0, 0, 0, math.pi / 2, 0), (0.22423, 0, 0.07514), (0, 0, -1)),
-    ((0.5, 0.3, -0.2, 1.2, 0.4), (0.26612, -0.12770, 0.05219), (0.235, -0.128, -0.964)),
-]
-FILE = {
-    "shoulder_pan": {"id": 1, "drive_mode": 0, "homing_offset": -1470, "range_min": 758, "range_max": 3292},
-    "shoulder_lift": {"id": 2, "drive_mode": 0, "homing_offset": 157, "range_min": 812, "range_max": 3200},
-    "elbow_flex": {"id": 3, "drive_mode": 0, "homing_offset": 2047, "range_min": 880, "range_max": 3090},
-    "wrist_flex": {"id": 4, "drive_mode": 0, "homing_offset": -2047, "range_min": 860, "range_max": 3200},
-    "wrist_roll": {"id": 5, "drive_mode": 0, "homing_offset": 0, "range_min": 0, "range_max": 4095},
-    "gripper": {"id": 6, "drive_mode": 0, "homing_offset": 1407, "range_min": 2031, "range_max": 3476},
-}
 SYNC_WRITE = 0x83
 
 
@@ -74,40 +55,6 @@ def recovers(bench, robot):
     robot.reset()
     x_m, y_m = robot.observe().arm.tip_table[:2].clip(-0.1, 0.1) + 0.005
     assert_allclose(go(robot, x_m, y_m, lower=False).arm.tip_table, [x_m, y_m, 0.05], atol=0.002)
-
-
-@pytest.mark.parametrize(("joints_rad", "tip_base", "axis_base"), URDF_POSES)
-def test_the_geometry_is_that_of_the_published_urdf(joints_rad, tip_base, axis_base):
-    kinematics, joints_rad = Kinematics(TOOL_FRAME_M), np.array(joints_rad, float)
-    assert_allclose(kinematics.tip(joints_rad), tip_base, atol=2e-5)
-    assert_allclose(kinematics.base_from_tool(joints_rad).apply([0, 0, 1]), axis_base, atol=1e-3)
-    solved_rad = kinematics.solve(np.array(tip_base), joints_rad[1:4].sum()[None], joints_rad[4])
-    assert_allclose(solved_rad, joints_rad, atol=3e-4)
-
-
-def test_poses_and_weights_agree_with_pybullet(bench):
-    world, kinematics = bench.world, Kinematics(bench.rig.tool.length_m)
-    for joints_rad in np.random.default_rng(0).uniform(*LIMITS_RAD, (100, 5)):
-        world.bullet.resetJointStatesMultiDof(world.arm, world.joints, joints_rad[:, None].tolist())
-        position, quaternion = world.rod_pose()
-        assert_allclose(kinematics.tip(joints_rad), position - world.base_table, atol=2e-6)
-        assert (kinematics.base_from_tool(joints_rad).inv() * Rotation.from_quat(quaternion)).magnitude() < 1e-5
-        holding_n_m = world.bullet.calculateInverseDynamics(world.arm, joints_rad.tolist(), [0] * 5, [0] * 5)
-        assert_allclose(kinematics.weight_n_m(joints_rad), np.negative(holding_n_m), atol=0.01)
-
-
-def test_inverse_kinematics_reaches_the_workspace_and_leans_only_where_it_must(bench):
-    world, kinematics, rng = bench.world, Kinematics(bench.rig.tool.length_m), np.random.default_rng(1)
-    pitches_rad = DOWN_RAD - np.linspace(0, 0.7, 701)
-    for tip_table in rng.uniform((-0.115, -0.115, 0), (0.115, 0.115, 0.05), (100, 3)):
-        joints_rad = kinematics.solve(tip_table - world.base_table, pitches_rad, roll_rad := rng.uniform(-2, 2))
-        world.bullet.resetJointStatesMultiDof(world.arm, world.joints, joints_rad[:, None].tolist())
-        assert_allclose(world.rod_pose()[0], tip_table, atol=2e-6)
-        assert joints_rad[4] == roll_rad
-        assert ((LIMITS_RAD[0] < joints_rad) & (joints_rad < LIMITS_RAD[1])).all()
-        if math.hypot(*(tip_table - world.base_table)[:2]) < 0.24:
-            assert joints_rad[1:4].sum() == pytest.approx(DOWN_RAD)
-    assert kinematics.solve(np.array([0.5, 0, 0]), pitches_rad, 0.0) is None
 
 
 @pytest.mark.parametrize(
@@ -353,95 +300,3 @@ def test_speeds_that_could_not_stop_in_time_are_refused(bench):
     bench.rig = bench.rig.model_copy(update={"limits": bench.rig.limits.model_copy(update={"travel_speed_m_s": 0.1})})
     with pytest.raises(RigError, match=r"limits.travel_speed_m_s; give at most 0.06"):
         bench.connect()
-
-
-def changed(joint, **values):
-    return json.dumps(FILE | {joint: FILE[joint] | values})
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_the_calibration_file_as_editors_save_it(tmp_path, encoding):
-    text = json.dumps(dict(reversed(FILE.items())), indent=4).replace("\n", "\r\n").replace("gripper", "Gripper")
-    text = text.replace("758", "758.0")
-    (tmp_path / "arm.json").write_bytes(text.encode(encoding))
-    assert load_joints(tmp_path / "arm.json").model_dump() == FILE
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        (changed("elbow_flex", range_min=3, range_max=4094), "elbow_flex has a range of 360°, so its encoder wrapped"),
-        (changed("wrist_flex", range_min=2040, range_max=2050), "wrist_flex has a range of 1°, so it was not moved"),
-        (changed("gripper", range_min=3476, range_max=2031), "gripper: range_min must be below"),
-        (changed("gripper", homing_offset=2048), "gripper.homing_offset"),
-        (changed("gripper", drive_mode=1), "gripper.drive_mode"),
-        (changed("gripper", id=1), "same id"),
-        (json.dumps(FILE).replace("gripper", "wrist_roll"), "a key twice"),
-        ('{"homing_offset": [1, 2, 3, 4, 5, 6]}', "shoulder_pan: Field required"),
-        ("[" * 5000, "recursion"),
-        (" " * 20_000, "larger than"),
-    ],
-    ids=lambda value: value[:20],
-)
-def test_a_bad_calibration_file_is_refused_with_its_cause(tmp_path, text, cause):
-    (tmp_path / "arm.json").write_text(text)
-    with pytest.raises(RigError, match=cause):
-        load_joints(tmp_path / "arm.json")
-
-
-def test_the_calibration_file_is_found_where_lerobot_keeps_it(tmp_path, monkeypatch):
-    def add(folder, name):
-        (folder / "so_follower").mkdir(parents=True, exist_ok=True)
-        (folder / "so_follower" / name).touch()
-        return folder / "so_follower" / name
-
-    for variable in ("XDG_CACHE_HOME", "HF_HOME", "HF_LEROBOT_HOME", "HF_LEROBOT_CALIBRATION"):
-        monkeypatch.delenv(variable, raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    with pytest.raises(RigError, match="the id that you gave"):
-        find_calibration(None, None)
-    left = add(tmp_path / ".cache/huggingface/lerobot/calibration/robots", "left.json")
-    assert find_calibration(None, None) == left
-    right = add(left.parents[1], "right.json")
-    assert find_calibration("right", None) == right
-    with pytest.raises(RigError, match="one of left, right"):
-        find_calibration(None, None)
-    monkeypatch.setenv("HF_LEROBOT_CALIBRATION", str(tmp_path / "own"))
-    assert add(tmp_path / "own/robots", "right.json") == find_calibration("right", None)
-    assert find_calibration("arm.json", Path("/rigs/rig.toml")) == Path("/rigs/arm.json")
-
-
-def test_the_simulated_arm_has_the_backlash_of_its_servos_and_its_encoders_do_not_see_it():
-    robot, world = open_world(robotctl.load_rig(SIM_RIG), kind="empty")
-    pans_rad = []
-    for side in (-1, 1):
-        go(robot, 0, 0.02 * side)
-        robot.move(0, -0.02 * side)
-        arm = robot.observe().arm
-        assert_allclose([*arm.tip_table[:2], arm.joints_rad[0]], 0, atol=5e-4)
-        pans_rad.append(world.joints_rad()[0])
-    assert math.degrees(pans_rad[0] - pans_rad[1]) == pytest.approx(1.3, abs=0.05)
-
-
-def test_the_simulator_rehearses_with_the_real_arm_s_tool_and_limits():
-    real, simulated = robotctl.load_rig(SIM_RIG.with_name("so101.toml")), robotctl.load_rig(SIM_RIG)
-    assert (real.tool, real.limits) == (simulated.tool, simulated.limits)
-    assert real.driver_options(So101Settings).port == "/dev/ttyACM0"
-
-
-def test_a_simulated_workspace_out_of_reach_is_refused(tmp_path):
-    (tmp_path / "rig.toml").write_text(SIM_RIG.read_text() + "[tool]\ntravel_height_m = 0.12")
-    with pytest.raises(RigError, match="cannot reach"):
-        robotctl.connect(tmp_path / "rig.toml")
-
-
-@pytest.mark.parametrize("quarter_turns", [0, 1])
-def test_calibration_finds_the_end_of_the_gripper_whichever_way_up_the_camera_is(quarter_turns):
-    robot, world = open_world(robotctl.load_rig(SIM_RIG), kind="empty")
-    shoot = world.studio.shoot
-    world.studio.shoot = lambda age_s: np.ascontiguousarray(np.rot90(shoot(age_s), quarter_turns))
-    camera = robotctl.calibrate(robot).camera
-    points = np.array([(x, y, 0.01) for x in (-0.09, 0, 0.09) for y in (-0.09, 0, 0.09)])
-    u, v = world.camera.project(points).T
-    pixels = np.c_[v, 255 - u] if quarter_turns else np.c_[u, v]
-    assert abs(camera.ray_at(pixels, 0.01) - points[:, :2]).max() < 0.005

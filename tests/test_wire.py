@@ -9,44 +9,32 @@ import random
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 import zmq
 from numpy.testing import assert_allclose, assert_array_equal
-from point_arm import PointArm, until
+from point_arm import until
 from relay import DOWN, UP, Relay
+from served_arm import served
 
 import robotctl
-from robotctl import ArmFault, CameraError, Dataset, LinkError, Outcome, Robot, RobotctlError, WallClock
+from robotctl import ArmFault, CameraError, Dataset, LinkError, Outcome, RobotctlError, WallClock
 from robotctl.errors import BusyError, CalibrationError, RigError
 from robotctl_hardware.wire import door, link
-from robotctl_hardware.wire.keys import Keys
-from robotctl_hardware.wire.protocol import MAX_FRAME_BYTES, Endpoint
-from robotctl_hardware.wire.server import Server, open_server, serving
-
-SIM = robotctl.load_rig()
-SLOW = SIM.model_copy(update={"limits": SIM.limits.model_copy(update={"travel_speed_m_s": 0.01})})
-"""A travel takes most of a minute, and a move a fraction of a second."""
+from robotctl_hardware.wire.protocol import MAX_FRAME_BYTES
+from robotctl_hardware.wire.server import serving
 
 
 @pytest.fixture(autouse=True)
 def keys(tmp_path, monkeypatch):
     monkeypatch.setenv("ROBOTCTL_KEYS", str(tmp_path / "keys"))
-    return Keys()
 
 
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(link, "TIMEOUT_S", 0.5)
-
-
-@contextmanager
-def served(bind="tcp://127.0.0.1:0", curve=False):
-    arm = PointArm(WallClock(), rig=SLOW)
-    with serving(Server(Robot(arm), door.Door(Endpoint.parse(bind), curve))) as arm.address:
-        yield arm
 
 
 @pytest.fixture
@@ -335,50 +323,6 @@ def test_viewers_get_a_stream_of_new_frames(arm, bare):
     second = bare.ask("watch", after_s=first["frame_time_s"], jpeg=True)
     assert second["frame_time_s"] > first["frame_time_s"]
     assert bare.payload[0].startswith(b"\xff\xd8")
-
-
-@pytest.mark.parametrize("host", ["0.0.0.0", "*", "[::]", "arm.local"])
-def test_any_address_but_loopback_needs_keys(host, keys):
-    keys.make()
-    with pytest.raises(RobotctlError, match="needs keys"):
-        open_server("sim", f"tcp://{host}:0")
-
-
-def test_curve_admits_listed_keys_and_its_own_computer_only(keys, tmp_path, monkeypatch, impatient):
-    laptop, stranger = Keys(tmp_path / "laptop"), Keys(tmp_path / "stranger")
-    server_key = keys.make()
-    keys.allow(laptop.make(), "laptop")
-    stranger.make()
-
-    def gets_in(folder):
-        monkeypatch.setenv("ROBOTCTL_KEYS", str(folder))
-        try:
-            with robotctl.connect(arm.address) as robot:
-                return bool((robot.observe().frame == arm.frame).all())
-        except LinkError:
-            return False
-
-    with served(curve=True) as arm:
-        for client in (laptop, stranger):
-            client.trust(arm.address, server_key)
-        folders = (keys.folder, laptop.folder, stranger.folder, tmp_path / "none")
-        assert list(map(gets_in, folders)) == [True, True, False, False]
-        keys.remove("laptop")
-        assert not gets_in(laptop.folder)
-
-
-def test_key_files(keys, arm):
-    public = keys.make()
-    assert (keys.make(), (keys.folder / "secret.txt").stat().st_mode & 0o777) == (public, 0o600)
-    (keys.folder / "clients.txt").write_text(f"\ufeff# Ours\r\n\r\n {public.hex().upper()}\tAda's laptop \r\n")
-    assert keys.clients() == {"Ada's laptop": public}
-    (keys.folder / "clients.txt").write_text(f"\n{public.hex()[1:]} laptop")
-    with pytest.raises(RobotctlError, match="line 2"):
-        keys.clients()
-    (keys.folder / "secret.txt").chmod(0o644)
-    with pytest.raises(RobotctlError, match="chmod 600"):
-        keys.secret()
-    assert robotctl.load_rig(arm.address).driver == "sim"
 
 
 @pytest.mark.parametrize("address", ["tcp://", "tcp://127.0.0.1:x", "tcp://127.0.0.1:99999", "udp://127.0.0.1:1"])
