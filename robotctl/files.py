@@ -44,8 +44,11 @@ def prepare_output(path: Path, suffix: str) -> None:
     """Fail before the work and not after it. A name of another kind might belong to a file worth keeping."""
     if path.suffix.lower() != suffix or path.is_dir():
         raise RobotctlError(f"Cannot write {path}; give a file name that ends in {suffix}.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=path.parent).close()
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise RobotctlError(f"Cannot write {path} ({error.strerror}); choose a folder that you can write to.") from None
 
 
 @contextmanager

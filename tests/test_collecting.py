@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import robotctl
 from robotctl import Dataset, Move, Outcome
 from robotctl.errors import DataError, RobotctlError
-from robotctl.files import claim, publish
+from robotctl.files import claim, prepare_output, publish
 from robotctl.robot.bringup import Bringup
 
 
@@ -85,6 +85,12 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypat
     with pytest.raises(OSError, match="No space"):
         publish(tmp_path / "file", b"new")
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("file", b"old")]
+
+
+def test_an_output_that_cannot_be_written_is_named_as_it_was_given(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(RobotctlError, match=r"Cannot write .*/file/view\.png"):
+        prepare_output(tmp_path / "file/view.png", ".png")
 
 
 @pytest.mark.parametrize("damage", [lambda b: b[:-100], lambda b: b"", lambda b: b[:5000] + b"junk" + b[5004:]])

@@ -109,5 +109,5 @@ def load_plan(path: Path) -> Plan:
         return Plan.model_validate({"out": f"runs/{path.stem}", **document, "home": path.resolve().parent})
 
     if not path.is_file():
-        raise RobotctlError(f"There is no campaign file {path}; launch/campaigns/ has examples.")
+        raise RobotctlError(f"There is no campaign file {path}; the checkout's launch/campaigns/ has examples.")
     return read_settings(path, "campaign", validate)

@@ -19,7 +19,9 @@ def add_commands(app: Typer) -> None:
 
 def collect(
     out: Annotated[str, Option(metavar="DIR", help="The dataset: a folder, or s3://BUCKET/PREFIX.")],
-    episodes: Annotated[int | None, Option(help="Collect until the dataset holds this many.")] = None,
+    episodes: Annotated[
+        int | None, Option(help="Collect until the dataset holds this many. Give this, --hours or both.")
+    ] = None,
     hours: Annotated[float | None, Option(help="Begin nothing new after this many hours.")] = None,
     robot: Annotated[
         list[str] | None,
@@ -52,7 +54,7 @@ def collect(
 
 
 def run(
-    file: Annotated[Path, Argument(help="A campaign file, such as launch/campaigns/quick.toml.")],
+    file: Annotated[Path, Argument(help="A TOML campaign file. The checkout's launch/campaigns/ has some.")],
     out: Annotated[Path | None, Option(help="The folder for its results. Default: the file's `out`.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only check the file, and list its steps.")] = False,
     device: Device = "auto",

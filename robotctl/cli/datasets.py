@@ -58,7 +58,9 @@ def check(folder: Folder, workers: Workers = None, as_json: Json = False) -> Non
 def show(
     folder: Folder,
     out: Annotated[Path, Option(metavar="DIR", help="Where the pictures go.")] = Path("pictures"),
-    episode: Annotated[list[int] | None, Option(metavar="N", help="Repeat for more. Default: 8 from all over.")] = None,
+    episode: Annotated[
+        list[int] | None, Option(metavar="N", help="An episode's number; repeat for more. Default: 8 from all over.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Draw a contact sheet, an animation and a coverage map."""
