@@ -2,6 +2,7 @@ import dataclasses
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from worlds import place
 
 import robotctl
@@ -76,7 +77,8 @@ def test_each_safety_grade_can_be_provoked(benchmark):
 
 def test_reliability_grades_and_intervals():
     assert [reliability_grade(n / 100) for n in (100, 99, 90, 89, 70, 60, 59)] == ["A+", "A", "A", "B", "C", "D", "F"]
-    assert wilson_interval(8, 10) == pytest.approx((0.4902, 0.9433), abs=1e-4)
+    for counts in ((8, 10), (0, 1), (1, 1), (0, 200), (199, 200), (200, 200)):
+        assert wilson_interval(*counts) == pytest.approx(binomtest(*counts).proportion_ci(method="wilson"), abs=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from statistics import NormalDist
 
 from robotctl.evaluation.diagnosis import Diagnosis
 from robotctl.evaluation.protocol import Verdict
@@ -67,7 +68,7 @@ def reliability_grade(success: float) -> str:
 
 def wilson_interval(successes: int, trials: int) -> tuple[float, float]:
     """The 95% interval of a proportion."""
-    from scipy.stats import binomtest  # Slow to import.
-
-    low, high = binomtest(successes, trials).proportion_ci(method="wilson")
-    return float(low), float(high)
+    z = NormalDist().inv_cdf(0.975)
+    middle, half = successes + z**2 / 2, z * math.sqrt(successes * (trials - successes) / trials + z**2 / 4)
+    low, high = (middle - half) / (trials + z**2), (middle + half) / (trials + z**2)
+    return low if successes else 0.0, high if successes < trials else 1.0  # Exact at the ends, despite rounding.

@@ -3,7 +3,7 @@
 import base64
 import platform
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,15 @@ from robotctl.evaluation.trials import Evaluation
 from robotctl.files import publish
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#555555")
+DASHES = ("none", "7 5", "1 4")
+"""Each round of the colours gets the next."""
+PACKAGES = ("robotctl", "torch", "numpy", "pybullet", "opencv-python-headless")
+"""The report gives the versions of those that are installed. The computer beside an arm has only some."""
 
 
 def write_report(evaluations: Sequence[Evaluation], path: Path | str) -> None:
-    if len({(e.suite, e.objects, e.rig, e.first_seed, e.trials) for e in evaluations}) != 1:
+    # On the user's own rig each controller has tasks of its own, and its run may have been ended early.
+    if len({(e.suite, e.objects, e.rig, e.first_seed, e.rig == "own" or e.trials) for e in evaluations}) != 1:
         raise RobotctlError("A report compares controllers on the same tasks; evaluate each with the same options.")
     budget = ACTIONS[evaluations[0].suite]
     curves_mm = [_median_errors_mm(evaluation, budget) for evaluation in evaluations]
@@ -32,10 +37,10 @@ def write_report(evaluations: Sequence[Evaluation], path: Path | str) -> None:
         budget=budget,
         curves_mm=curves_mm,
         top_mm=40 * np.ceil(max(map(max, curves_mm)) / 40),
-        colours=COLOURS,
+        pens=[(colour, dashes) for dashes in DASHES for colour in COLOURS],
         rules=RULES,
         versions={"python": platform.python_version()}
-        | {name: version(name) for name in ("robotctl", "torch", "numpy", "pybullet", "opencv-python-headless")},
+        | {name: found.version for name in PACKAGES for found in distributions(name=name)},
     )
     publish(Path(path), page.encode())
 

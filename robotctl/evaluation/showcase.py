@@ -1,6 +1,7 @@
 """The demo: one benchmark task with the shipped weights, saved as an animation."""
 
 import math
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def demo(
     prepare_output(animation, ".gif")
     predictor, rig = load_model(model, device), benchmark_rig("sim", "flat")
     benchmark: Benchmark = load_plugin("benchmarks", rig.driver)(rig)
-    with benchmark.robot:
+    with closing(benchmark):
         trial, result = run_trial(benchmark, calibration_for(rig), "pose", seed, "mpc", predictor)
     if result is None:
         raise GoalError(f"The camera cannot make out the object of seed {seed}; try another --seed.")

@@ -156,18 +156,14 @@ def check_trials(suite: str, controller: str, rig: str, trials: int, seed: int) 
     """Return the three names in lower case."""
     check_range("trials", trials, 1, MAX_TRIALS)
     check_seed(seed)
-    return (
-        check_choice("suite", suite, ACTIONS),
-        check_choice("controller", controller, CONTESTANTS),
-        check_choice("rig", rig, ("clean", "rough")),
-    )
+    suite, controller = check_choice("suite", suite, ACTIONS), check_choice("controller", controller, CONTESTANTS)
+    if controller == "dqn" and suite in ("pose", "clutter"):
+        raise RobotctlError("dqn can neither turn an object nor keep one still; use the suite point or pair.")
+    return suite, controller, check_choice("rig", rig, ("clean", "rough"))
 
 
 def benchmark_rig(robot: RigSource, objects: Path | str) -> Rig:
-    rig = load_rig(robot)
-    if not capabilities_of(rig).simulated:
-        raise RobotctlError("The benchmark's judge needs a simulated robot; use `robotctl push` on a real one.")
-    return rig.with_objects(objects)
+    return load_rig(robot).with_objects(objects)
 
 
 def run_trial(
