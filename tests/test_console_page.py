@@ -7,6 +7,7 @@ import threading
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -266,7 +267,6 @@ def test_a_goal_image_becomes_arrows(start, visit):
     page.keyboard.press("4")
     drag(page, BOX, (80, 170))
     until(lambda: math.dist(where(), (80, 170)) < 2)
-    page.wait_for_timeout(100)
     page.click("[data-panel=library]")
     page.click("#goals button")
     expect(page.locator("#overlay [data-move]")).to_have_count(2)
@@ -275,10 +275,33 @@ def test_a_goal_image_becomes_arrows(start, visit):
     assert math.dist(end_px, BOX) < 25
 
 
+def test_a_robot_that_cannot_lift_backs_off(start, visit):
+    pytest.importorskip("pusht_robot")
+    rig = robotctl.load_rig(Path(__file__).parents[1] / "examples/pusht/rig.toml")
+    calibration = robotctl.calibration_for(rig)
+    console = start(rig, calibration)
+    while not (scene := robotctl.Scene(calibration, console.robot.observe())).arm_is_in_the_way:
+        console.robot.move(*(scene.bodies[0].centre_plane - scene.tip_table[:2]))
+    page = visit(console)
+    page.keyboard.press("3")
+    expect(page.locator("#record")).to_be_visible()
+    expect(page.locator("#hop")).to_be_hidden()
+    page.evaluate("import('./page/link.js').then(({ send }) => send('lift'))")
+    shows(page, "#notice", "cannot lift")
+    page.click("#capture")
+    shows(page, "#notice", "press Back off")
+    page.get_by_role("button", name="Back off").click()
+    until(lambda: not robotctl.Scene(calibration, console.robot.watch()).arm_is_in_the_way)
+    page.click("#capture")
+    shows(page, "#notice", "Saved the view")
+
+
 def test_a_second_tab_watches_stops_and_must_ask_for_control(start, visit):
     first = visit(console := start(brisk_rig(**SLOW)))
-    second = visit(console)
-    shows(second, "#control", "Watching")
+    second = visit(console, width=360)
+    shows(second, "#hint", "This tab watches")
+    for button in ("#take_control", "#stop"):
+        expect(second.locator(button)).to_be_in_viewport(ratio=1)
     set_off(first, console)
     expect(marks(second)).to_have_text(["111,133 → 150,160"])
     second.keyboard.press("Space")

@@ -1,32 +1,27 @@
-"""The console's guard, its link and its files, without a browser."""
+"""The console over its link, without a browser."""
 
 import asyncio
 import json
 import random
-import shutil
 import signal
 import socket
-import ssl
 import subprocess
 import sys
 import threading
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import aiohttp
 import numpy as np
 import pytest
-from aiohttp import web
-from consoles import BLOB, DISC, FREE, PATIENCE_S, SEED, brisk_rig, running, until
+from consoles import BLOB, DISC, FREE, PATIENCE_S, brisk_rig, running, until
 
 import robotctl
 from robotctl.control.mpc import Mpc
-from robotctl.errors import DataError, RobotctlError
-from robotctl.teleop import chores, guard, tabs
-from robotctl.teleop.guard import MAX_MESSAGE_BYTES, Address, serve_guarded
-from robotctl.teleop.library import Library
+from robotctl.errors import RobotctlError
+from robotctl.teleop import chores, tabs
+from robotctl.teleop.guard import MAX_MESSAGE_BYTES, Address
 from robotctl_sim.editor import SimEditor
 
 SKETCH = {"moves": [(DISC, FREE)]}
@@ -66,11 +61,11 @@ class Page:
 
 
 @contextmanager
-def linked(console):
+def linked(url):
     pages = []
 
     async def run():
-        async with aiohttp.ClientSession() as session, session.ws_connect(console.url + "link") as socket:
+        async with aiohttp.ClientSession() as session, session.ws_connect(url + "link") as socket:
             pages.append(Page(socket, asyncio.get_running_loop()))
             await pages[0].listen()
 
@@ -90,69 +85,13 @@ def console(tmp_path, calibration, model):
         yield console
 
 
-def fetch(address, requests, context=True):
-    """The status of each request, given as a function of the URL and its headers, to a guarded page."""
-
-    async def hello(request):
-        return web.Response(text="hello")
-
-    async def run():
-        app = web.Application()
-        app.router.add_route("*", "/", hello)
-        async with serve_guarded(app, address) as url, aiohttp.ClientSession() as session:
-            return [await session.get(path(url), headers=headers, ssl=context) for path, headers in requests]
-
-    return asyncio.run(run())
-
-
-def test_the_guard_needs_the_token_the_host_and_the_origin():
-    tunnel = {"Host": "localhost:9000", "Origin": "http://localhost:9000"}
-    rebound = {"Host": "evil.test:9000", "Origin": "http://evil.test:9000"}
-    allowed = [(str, {}), (lambda url: url[:-1], {}), (str, tunnel), (str, {"Host": "[::1]:80"})]
-    refused = [(lambda url, end=end: url.rsplit("/", 2)[0] + end, {}) for end in ("/", "/link", "/é/", "//")]
-    refused += [(lambda url: url[:-2] + "/", {}), (str, rebound), (str, {"Host": "127.0.0.1.evil.test"})]
-    refused += [(str, {"Origin": origin}) for origin in ("null", "http://evil.test", "http://127.0.0.1:1", "")]
-    responses = fetch(None, allowed + refused)
-    assert [response.status for response in responses] == [200] * len(allowed) + [403] * len(refused)
-    assert "frame-ancestors 'none'" in responses[0].headers["Content-Security-Policy"]
-    assert responses[0].url.host == "127.0.0.1"
-    assert responses[0].url.path != fetch(None, allowed[:1])[0].url.path
-
-
-def test_other_addresses_need_tls(tmp_path):
-    for host, cause in (("192.0.2.1", "needs TLS"), ("robot.test", "needs TLS"), ("0.0.0.0", "one name")):
-        with pytest.raises(RobotctlError, match=cause):
-            Address(host)
-    certificate, key = tmp_path / "certificate.pem", tmp_path / "key.pem"
-    with pytest.raises(RobotctlError, match="Cannot use the certificate"):
-        Address(certificate=certificate).tls()
-    subject = ["-subj", "/CN=robot", "-addext", "subjectAltName=IP:127.0.0.1"]
-    command = [shutil.which("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", *subject]
-    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
-    trusting = ssl.create_default_context(cafile=certificate)
-    (response,) = fetch(Address(certificate=certificate, key=key), [(str, {})], trusting)
-    assert (response.status, response.url.scheme) == (200, "https")
-
-
-def test_the_browser_gets_the_token_through_a_private_file(tmp_path, monkeypatch):
-    opened = []
-    monkeypatch.setenv("DISPLAY", ":0")
-    monkeypatch.setattr(guard.webbrowser, "open", opened.append)
-    with guard.shown_in_browser("http://127.0.0.1:1/secret/", tmp_path):
-        path = Path(urlsplit(opened[0]).path)
-        assert "secret" not in opened[0]
-        assert "url=http://127.0.0.1:1/secret/" in path.read_text()
-        assert path.stat().st_mode & 0o077 == 0
-    assert not path.exists()
-
-
 def test_bad_messages_are_refused_and_move_nothing(console):
     rng, tip = random.Random(0), console.tip
     junk = [None, "x", [], {}, [1], [1, 2, 3], ["1", "2"], [1e999, 0], [True, None], -1, 1e30, [[0] * 2] * 99]
     fields = [("jog", "pixel"), ("jog", "direction"), ("collect", "episodes"), ("grab", "pixel"), ("park", "speed")]
     texts = ["", "{", "[" * 5000, '"go"', '{"type": "fly"}', '{"type": "jog", "pixel": [NaN, 0]}']
     texts += [json.dumps({"type": kind, key: rng.choice(junk[1:])}) for kind, key in rng.choices(fields, k=40)]
-    with linked(console) as page:
+    with linked(console.url) as page:
         for text in texts:
             page.send_text(text)
             page.told("Refused a message")
@@ -170,7 +109,7 @@ def test_bad_messages_are_refused_and_move_nothing(console):
 def test_a_flood_ends_the_link_and_an_unread_stream_waits(console, monkeypatch):
     monkeypatch.setattr(tabs, "MAX_MESSAGES", 20)
     monkeypatch.setattr(tabs, "RATE_WINDOW_S", PATIENCE_S)
-    with linked(console) as page:
+    with linked(console.url) as page:
         page.answers = False
         until(lambda: page.frames)
         console.assert_stays_still()
@@ -181,17 +120,20 @@ def test_a_flood_ends_the_link_and_an_unread_stream_waits(console, monkeypatch):
 
 
 def test_a_watcher_cannot_drive(console):
-    with linked(console), linked(console) as watcher:
+    with linked(console.url), linked(console.url) as watcher:
         assert watcher.topics["control"] == "taken"
+        tip = console.tip
         for kind, fields in (("jog", {"direction": (0, 1)}), ("park", {}), ("reset", {}), ("sketch", {})):
             watcher.send(kind, **fields)
             watcher.told("only watches")
+        console.assert_stays_still()
     assert console.robot.stops == 0
+    np.testing.assert_array_equal(console.tip, tip)
 
 
 def test_a_silent_link_stops_a_push(tmp_path, calibration, model):
     rig = brisk_rig(travel_speed_m_s=0.005)
-    with running(tmp_path, calibration, model, rig, link_timeout_s=2) as console, linked(console) as page:
+    with running(tmp_path, calibration, model, rig, link_timeout_s=2) as console, linked(console.url) as page:
         page.set_off()
         until(lambda: console.is_moving)
         page.answers = False
@@ -200,7 +142,7 @@ def test_a_silent_link_stops_a_push(tmp_path, calibration, model):
 
 
 def test_an_order_that_a_stalled_link_held_up_is_dropped(tmp_path, calibration, model):
-    with running(tmp_path, calibration, model, link_timeout_s=0.5) as console, linked(console) as page:
+    with running(tmp_path, calibration, model, link_timeout_s=0.5) as console, linked(console.url) as page:
         page.answers = False
         first = until(lambda: page.topics.get("ping"))
         until(lambda: page.topics["ping"] > first + 5)
@@ -220,7 +162,7 @@ def test_stop_does_not_wait_for_the_planner(console, monkeypatch):
 
     monkeypatch.setattr(Mpc, "decide", stuck)
     tip = console.tip
-    with linked(console) as page:
+    with linked(console.url) as page:
         page.send("sketch", **SKETCH)
         assert planning.acquire(timeout=PATIENCE_S)
         page.send("go", sketch=SKETCH)
@@ -232,8 +174,28 @@ def test_stop_does_not_wait_for_the_planner(console, monkeypatch):
     np.testing.assert_allclose(console.tip, tip, atol=1e-4)
 
 
+def test_a_recalled_goal_outlasts_a_new_preview_and_clears_the_last_figures(console, monkeypatch):
+    robotctl.Goal([(BLOB, FREE)]).save(console.folder / "goals/mine.json")
+    released, load = threading.Event(), robotctl.Goal.load
+    monkeypatch.setattr(robotctl.Goal, "load", lambda path: released.wait(PATIENCE_S) and load(path))
+    with linked(console.url) as page:
+        page.send("sketch", **SKETCH)
+        page.send("step", sketch=SKETCH)
+        until(lambda: page.topics.get("progress"))
+        page.send("stop")
+        until(lambda: "ending" in page.topics["progress"])
+        page.becomes("idle")
+        until(lambda: page.topics.get("plan") and page.topics.get("video"))
+        page.send("recall", name="mine.json")
+        page.send("release")  # Letting go of an object has the goal previewed again.
+        until(lambda: page.topics["plan"] is None)
+        released.set()
+        until(lambda: page.topics["sketch"]["moves"] == [[list(BLOB), list(FREE)]])
+        assert page.topics["progress"] is None
+
+
 def test_a_jog_expires_and_a_held_key_does_not_outlast_stop(tmp_path, calibration, model):
-    with running(tmp_path, calibration, model, brisk_rig(push_speed_m_s=0.01)) as console, linked(console) as page:
+    with running(tmp_path, calibration, model, brisk_rig(push_speed_m_s=0.01)) as console, linked(console.url) as page:
         home = console.tip
         page.send("jog", direction=(1, 0))
         page.becomes("jogging")
@@ -252,7 +214,7 @@ def test_a_jog_expires_and_a_held_key_does_not_outlast_stop(tmp_path, calibratio
 
 
 def test_a_recording_is_cut_where_the_scene_changed_and_kept_when_the_tab_goes(console):
-    with linked(console) as page:
+    with linked(console.url) as page:
         page.send("record")
         for count in (1, 2, 3):
             if count == 3:
@@ -272,7 +234,7 @@ def test_the_tool_is_not_lowered_onto_an_object(console):
     world = console.robot.driver.world
     console.robot.travel(*world.camera.ray_at(np.array(DISC, float), np.array(0.01)), lower=False)
     console.robot.wait()
-    with linked(console) as page:
+    with linked(console.url) as page:
         page.send("lower")
         page.told("object under the tool")
     assert console.tip[2] > 0.1
@@ -281,7 +243,7 @@ def test_the_tool_is_not_lowered_onto_an_object(console):
 def test_collection_runs_add_episodes(console, monkeypatch):
     collect_on = chores.collect_on
     monkeypatch.setattr(chores, "collect_on", lambda *given, **named: collect_on(*given, **named, actions=1))
-    with linked(console) as page:
+    with linked(console.url) as page:
         for _ in range(2):
             page.send("collect", episodes=1)
             page.told("Collected 1 of 1")
@@ -289,49 +251,18 @@ def test_collection_runs_add_episodes(console, monkeypatch):
     assert robotctl.Dataset(console.folder / "play-sim").info().frames == 4
 
 
-def test_the_hand_keeps_objects_apart_and_on_the_table():
-    rng = np.random.default_rng(0)
-    with robotctl.connect(seed=SEED) as robot:
-        editor, world = SimEditor(robot.driver), robot.driver.world
-        assert not editor.grab(FREE)
-        assert editor.grab(DISC)
-        start = {body: world.pose(body)[0] for body in world.objects}
-        for pixel in [*rng.uniform(-200, 500, (30, 2)), FREE, BLOB]:
-            editor.drag(tuple(pixel))
-            assert max(robot.rig.workspace.overhang(world.pose(body)[0][:2]) for body in world.objects) < 0
-        editor.release()
-        shifts = sorted(np.linalg.norm(world.pose(body)[0] - start[body]) for body in world.objects)
-        assert shifts[-2] < 1e-3
-        assert shifts[-1] > 0.05
-
-
-def test_the_library_lists_damage_and_reads_nothing_else(tmp_path, dataset):
-    library = Library(tmp_path / "out", "sim")
-    (tmp_path / "secret.json").write_text("{}")
-    goal = robotctl.Goal([(DISC, FREE)])
-    assert [library.keep_goal(goal).name for _ in range(2)] == ["goal-1.json", "goal-2.json"]
-    shutil.copytree(dataset, library.folder / "mine")
-    (library.folder / "pushes").mkdir()
-    (library.folder / "pushes/push-1.zip").write_bytes(b"PK")
-    contents = library.contents()
-    assert "damaged" in contents["pushes"][0]["error"]
-    assert contents["datasets"][0]["episodes"] == 6
-    assert len(library.replay_episode("mine", 5)["frames"]) == 21
-    with pytest.raises(DataError, match="no such episode"):
-        library.replay_episode("mine", 6)
-    for name in ("../../secret.json", str(tmp_path / "secret.json"), ".lock"):
-        with pytest.raises(DataError, match="There is no"):
-            library.find("goals", name)
-
-
 def test_the_command_serves_until_it_is_ended(tmp_path, cli):
     (tmp_path / "rig.toml").write_text('driver = "sim"\n')
-    command = [Path(sys.executable).with_name("robotctl"), "teleop", "--robot", "rig.toml", "--json"]
+    command = [Path(sys.executable).with_name("robotctl"), "teleop", "--robot=rig.toml", "--objects=blobs", "--json"]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             url = json.loads(process.stdout.readline())["url"]
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             assert b"page/main.js" in direct.open(url).read()
+            with linked(url) as page:
+                page.send("capture")
+                shown = until(lambda: page.topics.get("notice"))["command"]
+            assert "rig.toml --seed 0 --objects=blobs --goal-image runs/console/goals/view-1.png" in shown
         finally:
             process.send_signal(signal.SIGTERM)
         assert "Traceback" not in process.communicate(timeout=PATIENCE_S)[1]

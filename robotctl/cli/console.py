@@ -10,7 +10,7 @@ import typer
 from typer import Option
 
 import robotctl
-from robotctl.cli.options import Device, Json, Model, Objects, RobotOption, Seed, report
+from robotctl.cli.options import Device, Json, Objects, Predictor, RobotOption, Seed, report
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -25,7 +25,7 @@ def teleop(
     host: Annotated[str, Option(help="The name or address to serve on. Any but loopback needs TLS.")] = "127.0.0.1",
     certificate: Annotated[Path | None, Option(help="For TLS: a certificate, as PEM.")] = None,
     key: Annotated[Path | None, Option(help="For TLS: its private key, as PEM.")] = None,
-    model: Model = None,
+    model: Predictor = None,
     objects: Objects = None,
     seed: Seed = 0,
     device: Device = "auto",
@@ -50,9 +50,12 @@ def teleop(
     if robot.strip().lower() == "sim":
         rig = load_plugin("editors", rig.driver).for_viewing(rig)
     calibration, predictor = robotctl.calibration_for(rig), robotctl.load_model(model, device)
+    same = [f"--{name}={value}" for name, value in {"objects": objects, "model": model}.items() if value]
     with (
         robotctl.connect(rig, seed=seed, clock=robotctl.WallClock()) as opened,
-        open_console(opened, out, address=address, calibration=calibration, model=predictor, seed=seed) as url,
+        open_console(
+            opened, out, address=address, calibration=calibration, model=predictor, seed=seed, push_options=same
+        ) as url,
     ):
         report(
             as_json, {"url": url}, f"The console is at {url}\nWhoever has that URL can move the arm. Ctrl-C ends it."

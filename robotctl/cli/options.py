@@ -11,6 +11,7 @@ RobotOption = Annotated[str, Option("--robot", metavar="ROBOT", help="'sim', a r
 Seed = Annotated[int, Option(help="Seeds the sampling and, in the simulator, the scene.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda", help="Where the model runs. auto takes CUDA if present.")]
 Model = Annotated[Path | None, Option(help="A file from `train`, `distill` or `qlearn`. Default: the shipped weights.")]
+Predictor = Annotated[Path | None, Option("--model", help="A file from `train`. Default: the shipped weights.")]
 Workers = Annotated[int | None, Option(help="Worker processes. Default: one for each core.")]
 Objects = Annotated[
     str | None,
@@ -19,9 +20,9 @@ Objects = Annotated[
 Controller = Annotated[
     str,
     Option(
-        metavar="C",
-        help="mpc, mppi, slq, policy, dqn, servo, to-goal, random or still. "
-        "With a video model, mpc or mpc-probability. For eval, also oracle.",
+        metavar="NAME",
+        help="mpc, mppi or slq plan with a model, policy and dqn have learned to act, and servo, to-goal, random and "
+        "still need no network. With a video model, mpc or mpc-probability. For eval, also oracle.",
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]

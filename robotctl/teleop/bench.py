@@ -25,6 +25,7 @@ class Bench:
     model: Predictor
     seed: int
     library: Library
+    push_options: tuple[str, ...]
     board: Board
 
     def scene(self) -> Scene:

@@ -111,10 +111,14 @@ async def serve_guarded(app: web.Application, address: Address | None = None) ->
         await runner.cleanup()
 
 
+def has_screen() -> bool:
+    return bool(sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+
+
 @contextmanager
 def shown_in_browser(url: str, folder: Path) -> Iterator[None]:
     """Open a URL, if there is a screen, through a private file in `folder`: all users can read a command line."""
-    if not (sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+    if not has_screen():
         yield
         return
     folder.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ import numpy as np
 from robotctl.arrays import Array, norm, shorten
 from robotctl.data.episode import Episode
 from robotctl.errors import CommandError
+from robotctl.perception.detour import park
 from robotctl.perception.images import differs
 from robotctl.perception.landing import LandingMap
 from robotctl.perception.scene import Scene
@@ -135,12 +136,17 @@ class Jogging(_ByHand):
 
 @dataclass
 class Hop(_ByHand):
-    """`lift` or `lower` the tool where it is, or `park` it where it hides least."""
+    """`lift` or `lower` the tool where it is, or `park` it where it hides least. A robot with no lift backs off."""
 
     kind: str
 
     def run(self) -> None:
         calibration, seen = self.bench.calibration, self._look()
+        if not calibration.lifts:
+            if self.kind != "park":
+                raise CommandError("This robot cannot lift its tool; jog it, or press Back off.")
+            park(self.bench.robot, calibration, self.stops)
+            return
         here = seen.arm.tip_table[:2].clip(*calibration.workspace.reach)
         if self.kind == "lower":
             scene = Scene(calibration, seen)

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
@@ -41,11 +41,13 @@ def open_console(
     model: Predictor | None = None,
     seed: int = 0,
     link_timeout_s: float = 1.0,
+    push_options: Sequence[str] = (),
 ) -> Iterator[str]:
     """Serve the console for an open robot, and yield its URL. Leaving stops whatever the console set moving.
 
     Goals, pushes and episodes are kept in the folder `out`.
     A push or a jog stops once its tab has been silent for `link_timeout_s`.
+    The `robotctl push` command that the page shows for a saved goal also gets `push_options`.
     """
     check_seed(seed)
     check_range("link_timeout_s", link_timeout_s, 0.2, 60)
@@ -59,7 +61,8 @@ def open_console(
     prepare_output(folder / "goals" / "goal-1.json", ".json")
     calibration = calibration or calibration_for(robot.rig)
     calibration.check_rig(robot.rig)
-    bench = partial(Bench, robot, calibration, model or load_model(), seed, Library(folder, robot.rig.driver))
+    library = Library(folder, robot.rig.driver)
+    bench = partial(Bench, robot, calibration, model or load_model(), seed, library, tuple(push_options))
     url: Future[str] = Future()
     leave: Future[None] = Future()
 

@@ -39,6 +39,7 @@ class Session:
             "height": height_px,
             "outline": drawing.outline(bench.calibration),
             "simulated": bench.robot.capabilities.simulated,
+            "lifts": bench.calibration.lifts,
             "editable": self._editor is not None,
         }
         self._board.post_now("setup", setup)
@@ -51,11 +52,10 @@ class Session:
     def obey(self, message: Order | Sketch | Go | Jog | Hand | Collect | Recall, sender: Listener) -> None:
         match message:
             case Sketch():
-                self._check_goal_is_free()
-                self._board.post_now("progress", None)
+                self._make_way_for_a_goal()
                 self._pad.set(message, sender)
             case Recall():
-                self._check_goal_is_free()
+                self._make_way_for_a_goal()
                 self._pad.recall(message.name)
             case Go():
                 self._go(message.sketch, math.inf if message.type == "go" else 1)
@@ -65,6 +65,7 @@ class Session:
                 self._reach_in(message)
             case Collect():
                 self._start(Collection(self._bench, message.episodes))
+                self._pad.set(Sketch())
             case Order():
                 self._order(message.type)
         self._show_status()
@@ -157,7 +158,7 @@ class Session:
         self._check_idle()
         if not isinstance(job, Jogging | Hop):
             self._end_recording()
-        self._pad.forget_preview(keep_video=isinstance(job, Push))
+        self._pad.yield_to_a_job(keep_video=isinstance(job, Push))
         self._board.post_now("progress", None)
 
         def run() -> None:
@@ -184,8 +185,6 @@ class Session:
             moves = tuple(zip(drawing.listed(job.result.steps[-1].points_px), ends, strict=True))
             goes_on = job.result.ending in ("stopped", "out of actions", "gave up")
             self._pad.set(Sketch(moves=moves, keep=tuple(job.goal.keep)) if goes_on else Sketch())
-        elif isinstance(job, Collection):
-            self._pad.set(Sketch())
         else:
             self._pad.refresh()
         self._show_status()
@@ -220,16 +219,14 @@ class Session:
         if self.job is not None:
             raise CommandError(f"The arm is {self.job.activity}; wait, or press Stop.")
 
-    def _check_goal_is_free(self) -> None:
+    def _make_way_for_a_goal(self) -> None:
         if isinstance(self.job, Push | Collection):
             self._check_idle()
+        self._board.post_now("progress", None)
 
     def _push_options(self) -> list[str]:
-        return [
-            "--robot",
-            self._robot.rig.source,
-            *["--seed", str(self._scene_seed)] * self._robot.capabilities.simulated,
-        ]
+        scene = ["--seed", str(self._scene_seed)] if self._robot.capabilities.simulated else []
+        return ["--robot", self._robot.rig.source, *scene, *self._bench.push_options]
 
     def _show_status(self) -> None:
         status = {

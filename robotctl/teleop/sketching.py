@@ -20,22 +20,22 @@ class Sketchpad:
     def __init__(self, bench: Bench) -> None:
         self._bench, self._board = bench, bench.board
         self._thread = ThreadPoolExecutor(1, "robotctl-preview")
-        self._version = 0
+        self._version = self._turn = 0
+        """Counts of previews, and of goals and jobs. Work that began at an earlier count is dropped."""
         self.set(Sketch())
 
     def set(self, sketch: Sketch, author: Listener | None = None) -> None:
-        self.sketch = sketch
+        self.sketch, self._turn = sketch, self._turn + 1
         self._board.post_now("sketch", sketch.model_dump(exclude={"type"}), but=author)
         self.refresh()
 
-    def forget_preview(self, keep_video: bool = False) -> None:
-        self._version += 1
-        for topic in ("plan", "refusal") if keep_video else ("plan", "refusal", "video"):
-            self._board.post_now(topic, None)
+    def yield_to_a_job(self, keep_video: bool) -> None:
+        self._turn += 1
+        self._forget_preview(keep_video)
 
     def refresh(self) -> None:
         """Preview the goal on the table as it is now. Work on an earlier one is dropped."""
-        self.forget_preview()
+        self._forget_preview()
         version, sketch = self._version, self.sketch
 
         def show(topic: str, value: object) -> None:
@@ -64,7 +64,8 @@ class Sketchpad:
         def work() -> None:
             scene = self._bench.scene()
             if scene.arm_is_in_the_way:
-                raise GoalError("The arm hides part of the workspace; press Lift away, and capture the view again.")
+                button = "Lift away" if self._bench.calibration.lifts else "Back off"
+                raise GoalError(f"The arm hides part of the workspace; press {button}, and capture the view again.")
             path = self._bench.library.keep_view(scene.observations[-1].frame)
             self._announce("Saved the view. Use it from the library, or with:", [*options, "--goal-image", str(path)])
 
@@ -72,10 +73,10 @@ class Sketchpad:
 
     def recall(self, name: str) -> None:
         """Draw a saved goal, or the arrows that would make the table look like a saved view."""
-        bench, version = self._bench, self._version
+        bench, turn = self._bench, self._turn
 
         def draw(sketch: Sketch) -> None:
-            if version == self._version:
+            if turn == self._turn:
                 self.set(sketch)
 
         def work() -> None:
@@ -88,8 +89,13 @@ class Sketchpad:
         self._work(work)
 
     async def close(self) -> None:
-        self._version += 1
+        self._version, self._turn = self._version + 1, self._turn + 1
         await asyncio.to_thread(self._thread.shutdown)
+
+    def _forget_preview(self, keep_video: bool = False) -> None:
+        self._version += 1
+        for topic in ("plan", "refusal") if keep_video else ("plan", "refusal", "video"):
+            self._board.post_now(topic, None)
 
     def _announce(self, text: str, options: list[str]) -> None:
         self._board.tell(text, command=shlex.join(["robotctl", "push", *options]))

@@ -51,11 +51,13 @@ function showStatus() {
   say("unready", arm.unready ?? "");
   say("height", state.tool?.lowered ? "Lowered" : "Lifted");
   say("hop", state.tool?.lowered ? "Lift" : "Lower");
+  say("park", setup?.lifts === false ? "Back off" : "Lift away");
   say("record", status.recording ? "Finish" : "Record");
   $("record").ariaPressed = Boolean(status.recording);
   const shown = {
     control: state.linked, take_control: state.linked && !inControl(), badge: badge()[0], fault: arm.fault, unready: arm.unready,
-    new_scene: setup?.simulated, "goal-section": mode !== "jog", "jog-section": mode === "jog", "run-section": collection,
+    new_scene: setup?.simulated, hop: setup?.lifts, height: setup?.lifts,
+    "goal-section": mode !== "jog", "jog-section": mode === "jog", "run-section": collection,
   };
   for (const [id, isShown] of Object.entries(shown)) $(id).hidden = !isShown;
   for (const button of all(".modes button")) {
