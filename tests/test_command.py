@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,12 @@ def test_help_imports_nothing_heavy(command):
     arguments = [sys.executable, "-X", "importtime", "-m", "robotctl", *command, "--help"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     assert "Usage:" in done.stdout
+    assert not re.search(r"[a-z,]\.\.\.$", done.stdout, re.MULTILINE)  # No summary is cut short.
     assert not {"torch", "pybullet", "cv2"} & set(re.findall(r"\| +(\w+)", done.stderr))
+
+
+def test_the_version(cli):
+    assert cli("--version").stdout == f"robotctl {version('robotctl')}\n"
 
 
 def test_the_demo_runs_from_a_built_wheel(tmp_path):
@@ -64,6 +70,7 @@ def test_a_push_that_falls_short_exits_with_1(cli, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
+        ("push --moov 1,2", "No such option"),
         ("push --move 1,2", "write it as U,V:U,V"),
         ("push --move 300,2:4,5", "outside the image"),
         ("push --move 1,2:3,4 --model file", "Cannot read model"),
@@ -81,6 +88,7 @@ def test_a_push_that_falls_short_exits_with_1(cli, tmp_path):
         ("data info nowhere", "no episodes"),
         ("train nowhere --out model --minutes nan", "minutes is nan"),
         ("eval --suite stack", "choose from point, pose"),
+        ("eval --suite pose --compare dqn", "use the suite point or pair"),
         ("eval --robot lab.toml", "no calibration"),
     ],
 )

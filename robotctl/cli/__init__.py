@@ -4,7 +4,8 @@ import json
 import os
 import signal
 import sys
-from importlib.metadata import entry_points
+from importlib.metadata import entry_points, version
+from typing import Annotated, Any
 
 import typer
 
@@ -27,6 +28,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (driving.demo, driving.calibrate, driving.look, driving.push):
     app.command()(command)
@@ -34,6 +36,31 @@ for module in (collecting, datasets, training, evaluating, distilling, qlearning
     module.add_commands(app)
 for registered in entry_points(group="robotctl.commands"):
     registered.load()(app)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"robotctl {version('robotctl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    asked: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+def _with_whole_summaries(group: Any) -> Any:
+    """A list of commands would otherwise cut each one's first sentence at the end of the line."""
+    for command in getattr(group, "commands", {}).values():
+        _with_whole_summaries(command).short_help = command.get_short_help_str(limit=200)
+    return group
+
+
+def _print_json_error(message: str) -> None:
+    if "--json" in sys.argv:
+        print(json.dumps({"error": message}))
 
 
 def main() -> None:
@@ -46,7 +73,12 @@ def main() -> None:
         if signal.getsignal(ending) is signal.SIG_DFL:
             signal.signal(ending, lambda number, frame: sys.exit(128 + number))
     try:
-        app()
+        _with_whole_summaries(typer.main.get_command(app))()
+    except SystemExit as leaving:
+        # Typer exits while it handles a usage error, which it has printed. That error's class is private.
+        if describe := getattr(leaving.__context__, "format_message", None):
+            _print_json_error(describe())
+        raise
     except (RobotctlError, OSError, ModuleNotFoundError) as error:
         message = str(error)
         if isinstance(error, OSError):
@@ -54,6 +86,5 @@ def main() -> None:
         elif isinstance(error, ModuleNotFoundError):
             message += ". This needs the full installation: run `launch/setup`, or `pip install .` in the checkout."
         print(f"Error: {message}", file=sys.stderr)
-        if "--json" in sys.argv:
-            print(json.dumps({"error": message}))
+        _print_json_error(message)
         sys.exit(2)

@@ -1,6 +1,5 @@
 """Commands that look through the camera and push."""
 
-import os
 import re
 import sys
 from dataclasses import asdict
@@ -11,13 +10,13 @@ import typer
 from typer import Option
 
 import robotctl
-from robotctl.cli.options import Controller, Device, Json, Model, Objects, RobotOption, Seed, report
+from robotctl.cli.options import Controller, Device, Json, Model, Objects, Predictor, RobotOption, Seed, report
 
 
 def demo(
     out: Annotated[Path, Option(help="The folder for demo.gif.")] = Path("robotctl-demo"),
     seed: Seed = 1_000_000,
-    model: Model = None,
+    model: Predictor = None,
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
@@ -29,9 +28,11 @@ def demo(
         f"Pushed an unseen {result.subject} to {result.error_mm:.1f} mm and {result.turn_error_deg:.0f}° "
         f"from its goal in {result.actions} actions.\nAnimation: {result.animation}",
     )
-    has_screen = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
-    if has_screen and sys.stdout.isatty() and not as_json:
-        typer.launch(str(result.animation))
+    if sys.stdout.isatty() and not as_json:
+        from robotctl.teleop.guard import has_screen
+
+        if has_screen():
+            typer.launch(str(result.animation))
 
 
 def calibrate(robot: RobotOption = "sim", as_json: Json = False) -> None:
@@ -90,7 +91,11 @@ def look(
 def push(
     move: Annotated[
         list[str] | None,
-        Option(metavar="U,V:U,V", help="A pixel on an object, and its goal. Two on one object set its turn."),
+        Option(
+            metavar="U,V:U,V",
+            help="A pixel on an object and its goal, each as column,row; see `look`. Repeat it for more objects, "
+            "or on one object to set its turn.",
+        ),
     ] = None,
     keep: Annotated[list[str] | None, Option(metavar="U,V", help="A pixel on an object to leave alone.")] = None,
     goal_image: Annotated[Path | None, Option(help="In place of --move: a frame of how things should be.")] = None,
@@ -98,7 +103,7 @@ def push(
     robot: RobotOption = "sim",
     model: Model = None,
     controller: Controller = "mpc",
-    max_actions: Annotated[int, Option(help="Give up after this many.")] = 80,
+    max_actions: Annotated[int, Option(help="Give up after this many actions.")] = 80,
     tolerance: Annotated[float, Option(help="How near counts as reached, in metres.")] = 0.01,
     animation: Annotated[Path | None, Option(help="Save the push as this GIF file.")] = None,
     objects: Objects = None,
