@@ -15,6 +15,7 @@ from robotctl.errors import RigError, check_range, check_seed
 from robotctl.models.checkpoint import load_model
 from robotctl.models.rigid import RigidPredictor
 from robotctl.perception.calibrate import calibration_for
+from robotctl.plugins import load_plugin
 from robotctl.progress import progress
 from robotctl.robot.rig import load_rig
 from robotctl.robot.robot import capabilities_of
@@ -58,6 +59,7 @@ def time_stages(
     check_seed(seed)
     if "://" in str(robot) or not capabilities_of(rig := load_rig(robot)).simulated:
         raise RigError("Timing moves the arm, so it takes only a simulator on this computer; leave out --robot.")
+    benchmark = load_plugin("benchmarks", rig.driver)  # Not every simulator has one, so fail now.
     model, watch = load_model(device=device), Stopwatch(clock, seconds)
     assert isinstance(model, RigidPredictor)
     with progress("Timing", 6, show_progress) as advance:
@@ -68,7 +70,7 @@ def time_stages(
             lambda: stages.store(watch, episodes),
             lambda: stages.train(watch, episodes, model),
             lambda: stages.roll_out(watch, episodes[0], model, np.random.default_rng(seed)),
-            lambda: stages.replan(watch, rig, calibration, model, seed),
+            lambda: stages.replan(watch, benchmark(rig), calibration, model, seed),
             lambda: stages.cross_wire(watch, str(robot)),
         ):
             work()

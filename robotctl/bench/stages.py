@@ -29,7 +29,6 @@ from robotctl.models.training import MAX_GRADIENT
 from robotctl.perception.body import Body
 from robotctl.perception.calibration import Calibration
 from robotctl.perception.scene import Scene
-from robotctl.plugins import load_plugin
 from robotctl.robot.messages import Observation
 from robotctl.robot.rig import Rig
 from robotctl.robot.robot import connect
@@ -116,7 +115,7 @@ def roll_out(watch: Stopwatch, episode: Episode, model: Predictor, rng: np.rando
             forecast(plans).mean_plane.cpu()
 
 
-def replan(watch: Stopwatch, rig: Rig, calibration: Calibration, model: Predictor, seed: int) -> None:
+def replan(watch: Stopwatch, benchmark: Benchmark, calibration: Calibration, model: Predictor, seed: int) -> None:
     """The benchmark's `pose` tasks, at the default settings. A replan runs from a frame to the command for it."""
     arrivals_s: list[float] = []
 
@@ -131,7 +130,6 @@ def replan(watch: Stopwatch, rig: Rig, calibration: Calibration, model: Predicto
         if arrivals_s and glimpse.replan_s is not None:
             watch.note("replan", arrivals_s[-1])
 
-    benchmark: Benchmark = load_plugin("benchmarks", rig.driver)(rig)
     with closing(benchmark):
         for task in watch.rounds(least=1, share=3):
             arrivals_s.clear()
