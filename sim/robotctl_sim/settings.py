@@ -26,7 +26,7 @@ class PhysicsSettings(Settings):
     """Physics steps in each tick of 1/120 s."""
     solver_iterations: StrictInt = Field(20, ge=10, le=500)
     skip_free_flight: bool = True
-    """Skip the dynamics while every object rests and the tool is above them all."""
+    """Let resting objects sleep, and skip the dynamics while all do and the rod is clear of them."""
 
 
 class SimSettings(Settings):
