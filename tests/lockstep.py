@@ -88,7 +88,7 @@ class Bench(VirtualClock):
 def lockstep(folder, askew=False, **options):
     bench = Bench(folder, askew, options)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(bus.serial, "Serial", lambda *_, **__: bench)
+        patch.setattr("serial.Serial", lambda *_, **__: bench)
         patch.setattr(driver, "open_camera", lambda *_: bench)
         try:
             yield bench

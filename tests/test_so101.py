@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -294,6 +295,12 @@ def test_a_pose_from_which_a_servo_would_rush_is_refused(bench, servo, angle_rad
     robot = bench.connect()
     with pytest.raises(ArmFault, match=cause):
         go(robot, 0, 0)
+
+
+def test_the_missing_extra_is_named(bench, monkeypatch):
+    monkeypatch.setitem(sys.modules, "serial", None)
+    with pytest.raises(RigError, match=r"\[so101\]"):
+        bench.connect()
 
 
 def test_speeds_that_could_not_stop_in_time_are_refused(bench):

@@ -4,9 +4,7 @@ import termios
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-import serial
-
-from robotctl.errors import ArmFault
+from robotctl.errors import ArmFault, RigError
 from robotctl.robot.clock import Clock
 
 BAUD = 1_000_000
@@ -19,6 +17,10 @@ PATIENCE_S, LEAST_TRIES = 0.5, 3
 
 class Bus:
     def __init__(self, port: str, clock: Clock) -> None:
+        try:
+            import serial
+        except ImportError:
+            raise RigError('pyserial is missing; run `pip install ".[so101]"` in robotctl\'s folder.') from None
         self._port, self._clock, self._is_failing = port, clock, False
         with self._guarded():
             self._serial = serial.Serial(port, BAUD, timeout=REPLY_S, write_timeout=PATIENCE_S, exclusive=True)
