@@ -34,6 +34,8 @@ def test_files_as_people_save_them(tmp_path, text):
         ("", "driver is missing"),
         ('driver = "ur5"', "choose from lab_arm, .*sim"),
         (CLEAN.replace("step_m", "stepm"), "limits.stepm: unknown key"),
+        (CLEAN + "[camera]\nwidth_px = 96", r"camera: unknown key.*\[sim.camera\]"),
+        ('address = "tcp://127.0.0.1:1"\n' + CLEAN, "address: unknown key"),
         (CLEAN.replace("0.02", "20"), "limits.step_m.*0.025"),
         (CLEAN.replace("0.02", "nan"), "limits.step_m"),
         (CLEAN.replace("0.02", "true"), "limits.step_m"),

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from robotctl.robot.transport import Transport
 
 MAX_RIG_BYTES = 65_536
+TABLES = ("workspace", "mount", "tool", "limits")
 
 Number = Annotated[float, Strict()]
 Coordinate = Annotated[Number, Field(ge=-2, le=2)]
@@ -246,10 +247,13 @@ def _validate(document: dict[str, Any], path: Path | None) -> Rig:
 
     if not isinstance(document.get("driver"), str):
         raise ValueError('driver is missing; start the file with a line such as driver = "sim"')
-    for reserved in document.keys() & {"options", "path", "address"}:
-        raise ValueError(f"{reserved}: unknown key")
     name = document["driver"].strip().lower()
     driver, own = load_plugin("robots", name), document.get(name)
+    if unknown := sorted(document.keys() - {"format_version", "driver", *TABLES, name}):
+        raise ValueError(
+            f"{', '.join(unknown)}: unknown key; the tables are {', '.join(TABLES)}, and {name} for the rest, "
+            f"such as [{name}.camera]"
+        )
     layers = [driver.defaults_for(own if isinstance(own, dict) else {})]
     if not driver.capabilities.simulated:
         layers = [recorded_tables(path, name) if path else {}, *layers, {"workspace": UNKNOWN_WORKSPACE}]
