@@ -19,7 +19,7 @@ Key = Annotated[str, Argument(help="What `robotctl keys` prints on the other com
 def add_commands(app: typer.Typer) -> None:
     for command in (serve, status, stop, reset):
         app.command()(command)
-    keys = typer.Typer(rich_markup_mode=None)
+    keys = typer.Typer(rich_markup_mode=None, subcommand_metavar="[COMMAND]")
     keys.callback(invoke_without_command=True)(show_keys)
     for key_command in (allow, trust, remove):
         keys.command()(key_command)
@@ -36,7 +36,10 @@ def serve(
     objects: Objects = None,
     as_json: Json = False,
 ) -> None:
-    """Serve a robot over ZeroMQ, until Ctrl-C. Starting moves nothing, and ending stops the arm."""
+    """Serve a robot over ZeroMQ, until Ctrl-C. Starting moves nothing, and ending stops the arm.
+
+    A simulator lays out the scene of each client's --seed.
+    """
     import gc
     import logging
     import sys

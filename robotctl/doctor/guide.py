@@ -93,8 +93,8 @@ def _survey_table(terminal: Terminal, rig: Rig) -> Rig:
     area = "the flat area, at the foot of the rim" if slope_deg else "the area that the tool may go in"
     terminal.say(
         f"\n4. Table and workspace\nClear the table. You will touch it at the corners of {area}, and in the middle. "
-        "The camera must see them all. Lay a sheet of paper under the tip, and lower the tip in small steps until the "
-        "paper drags. Enter marks the place, and lifts the tip by 2 cm."
+        "The camera must see them all. Raise the tip first, if it is on the table. At each place, lay a sheet of paper "
+        "under it, and lower it in small steps until the paper drags. Enter marks the place, and lifts the tip by 2 cm."
     )
     with _jogging(terminal, rig) as jogger:
         touches = [_touch(terminal, jogger, place, len(PLACES)) for place in range(len(PLACES))]
