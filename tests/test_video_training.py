@@ -15,6 +15,7 @@ from squares import write_squares, write_tiny_model
 import robotctl
 from robotctl.errors import DataError, ModelError, RobotctlError
 from robotctl.models.checkpoint import SHIPPED, read_header
+from robotctl.models.video.course import VideoCourse
 from robotctl.models.video.frames import Frames, Shrinking, batches, windows
 
 
@@ -35,14 +36,16 @@ def ticking(tick_s, dies_after=None):
     return clock
 
 
-def test_a_video_model_learns_imported_actions_through_an_interruption(squares, tmp_path):
+def test_a_video_model_learns_imported_actions_through_an_interruption(squares, tmp_path, tmp_path_factory):
     torch.manual_seed(0)
     out, options = write_tiny_model(tmp_path / "model.safetensors"), {"minutes": 1, "workers": 1}
     untrained = robotctl.score_predictions(squares, out).moving
     with pytest.raises(KeyboardInterrupt):
         robotctl.train(squares, out, clock=ticking(0.6, dies_after=30), **options)
+    with pytest.raises(DataError, match="Too few"):  # The wrong data does not cost the interrupted run.
+        robotctl.train(write_squares(tmp_path_factory.mktemp("short"), frames=2), out, **options)
     result = robotctl.train(squares, out, clock=ticking(0.6), **options)
-    assert (result.resumed, result.unit, result.episodes) == (True, "MSE", 20)
+    assert (result.resumed, result.improved, result.unit, result.episodes) == (True, True, "MSE", 20)
     assert 80 < result.steps < 100
     assert result.validation_loss < 0.3 * result.static_loss
     scores = robotctl.score_predictions(squares, out)
@@ -51,6 +54,13 @@ def test_a_video_model_learns_imported_actions_through_an_interruption(squares, 
     assert scores.whole.static_psnr == pytest.approx(-10 * np.log10(result.static_loss), abs=0.01)
     assert scores.moving.psnr > max(scores.moving.static_psnr, untrained.psnr) + 3
     assert [path.name for path in tmp_path.iterdir()] == [out.name]
+
+
+def test_a_model_that_nothing_beats_is_kept_and_the_result_says_so(squares, tmp_path, monkeypatch):
+    before = (out := write_tiny_model(tmp_path / "model.safetensors")).read_bytes()
+    monkeypatch.setattr(VideoCourse, "forward", lambda *given, loss=VideoCourse.forward: -loss(*given))
+    assert not robotctl.train(squares, out, minutes=0.01, workers=1, clock=ticking(0.1)).improved
+    assert out.read_bytes() == before
 
 
 def test_a_new_model_takes_its_sizes_from_the_episodes(squares, tmp_path):
@@ -76,6 +86,7 @@ def test_models_and_episodes_that_do_not_match_are_refused(squares, dataset, tmp
         (dataset, tiny, {}, "actions of 2 values"),
         ([dataset, squares], new, {"arch": "sna"}, "actions of 3 values"),
         (short, tiny, {}, "Too few episodes have 3 frames"),
+        (squares, short, {}, "is a folder"),
         ([], new, {}, "at least one dataset"),
     ]:
         with pytest.raises(RobotctlError, match=message):

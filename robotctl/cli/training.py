@@ -19,7 +19,7 @@ def add_commands(app: Typer) -> None:
 
 
 def train(
-    folders: Annotated[list[str], Argument(metavar="DIR...")],
+    folders: Annotated[list[str], Argument(metavar="DIR", help="Datasets from `collect` or `data import`.")],
     out: Annotated[Path, Option(help="The model's file. If it exists, training continues from it.")],
     minutes: Annotated[float, Option(help="The time budget, reading and tracking included.")] = 10.0,
     arch: Annotated[
@@ -58,7 +58,7 @@ def train(
         as_json,
         asdict(result) | {"model": out},
         f"Held-out error {errors}.\nUsed {result.episodes:,} of {result.episodes_available:,} episodes{short}.\n"
-        f"Saved {out}",
+        + (f"Saved {out}" if result.improved else f"Kept {out} as it was, since nothing validated better."),
     )
 
 
@@ -75,6 +75,8 @@ def predict(
     """Score and draw free-running predictions, beside "repeat the last frame"."""
     from robotctl.evaluation.predictions import score_predictions
 
+    if novel is not None:
+        robotctl.Dataset(novel)  # A wrong name must not cost the first dataset's scores.
     network, results, texts = robotctl.load_model(model, device), list[dict[str, Any]](), []
     for data in [folder] if novel is None else [folder, novel]:
         picture = out.with_stem(f"{out.stem}-novel") if results else out

@@ -12,14 +12,16 @@ from torch import nn
 from robotctl.errors import ModelError, explain
 from robotctl.files import publish
 from robotctl.models.predictor import Predictor, pick_device
+from robotctl.models.video.config import ARCHS
 from robotctl.robot.rig import Settings
 
 WEIGHTS = Path(__file__).parent / "weights"
 SHIPPED = WEIGHTS / "default.safetensors"
 _VIDEO = "robotctl.models.video.predictor:VideoPredictor"
-PREDICTORS = {"rigid": "robotctl.models.rigid:RigidPredictor"} | dict.fromkeys(("cdna", "dna", "stp", "sna"), _VIDEO)
+PREDICTORS = {"rigid": "robotctl.models.rigid:RigidPredictor"} | dict.fromkeys(ARCHS, _VIDEO)
 NETWORKS = PREDICTORS | {"policy": "robotctl.models.policy:PolicyNetwork", "dqn": "robotctl.models.qnetwork:QNetwork"}
 """Each class is made from a `Config` of its own, keeps that as `config`, and names its `arch`."""
+_WANTED = "a network that `robotctl train`, `distill` or `qlearn` wrote"
 
 
 class Header(Settings):
@@ -38,21 +40,21 @@ def save_model(path: Path, model: Any, provenance: dict[str, Any]) -> None:
 def read_header(path: Path | str | None = None) -> Header:
     path = Path(path or SHIPPED)
     if not path.is_file():
-        raise ModelError(f"There is no model file {path}; give a file that `robotctl train` wrote.")
+        raise ModelError(f"There is no model file {path}; give {_WANTED}.")
     try:
         with safe_open(path, "pt") as file:
             document = json.loads((file.metadata() or {}).get("robotctl", "{}"))
         if (version := dict(document).get("format_version")) != 1:
             raise ValueError(f"its format_version is {version}, and this robotctl reads version 1")
         header = Header.model_validate(document)
+        if header.arch == "table":
+            raise ValueError("it is a Q table")
         if header.arch not in NETWORKS:
             raise ValueError(f"its arch is {header.arch!r}, and this robotctl knows {', '.join(NETWORKS)}")
         _network(header.arch).Config.model_validate(header.config)
         return header
     except (SafetensorError, ValueError, TypeError) as error:
-        raise ModelError(
-            f"Cannot read model {path}: {explain(error)}. Give a file that `robotctl train` wrote."
-        ) from None
+        raise ModelError(f"Cannot read model {path}: {explain(error)}. Give {_WANTED}.") from None
 
 
 def load_model(path: Path | str | None = None, device: str = "auto") -> Predictor:

@@ -60,6 +60,8 @@ class TrainingResult:
     unit: str = "mm"
     """Of the losses: "mm" or "MSE"."""
     ranks: int = 1
+    improved: bool = True
+    """False if `out` is as it was, since nothing validated better."""
 
 
 @dataclass
@@ -93,7 +95,8 @@ def train(
     check_range("minutes", minutes, 0.01, 100_000)
     check_seed(seed)
     worker_count(workers)
-    out = Path(out)
+    if (out := Path(out)).is_dir():
+        raise ModelError(f"{out} is a folder; give --out a file, such as {out / 'model.safetensors'}.")
     stores = (Store.at(folder).absolute() for folder in ([data] if isinstance(data, Location) else data))
     folders = {str(store): store for store in stores}.values()
     if not (shards := [shard for folder in folders for shard in Dataset(folder).shards]):
@@ -124,17 +127,16 @@ def train(
         try:
             course.open(files, np.random.default_rng([seed, run.state.steps, ranks.rank]), not (source or run.resumed))
         except DataError:
-            run.clear()
+            if not run.resumed:  # Otherwise the right data can still finish that run.
+                run.clear()
             raise
         # The model on disk is replaced only by one that validates better.
-        best = course.validate(load_model(out, device)) if out.exists() else Errors(math.inf, math.inf, math.inf)
+        first = best = course.validate(load_model(out, device)) if out.exists() else Errors(*[math.inf] * 3)
 
         def result() -> TrainingResult:
             counts = episodes, sum(len(shard.header.episodes) for shard in shards), run.state.steps
-            spent = run.state.spent_s / 60
-            return TrainingResult(
-                best.step, course.static_loss, best.run, *counts, spent, run.resumed, course.unit, ranks.count
-            )
+            losses, spent = (best.step, course.static_loss, best.run), run.state.spent_s / 60
+            return TrainingResult(*losses, *counts, spent, run.resumed, course.unit, ranks.count, best is not first)
 
         for errors in run.fit():
             if errors.total < best.total:
@@ -143,7 +145,7 @@ def train(
                     save_model(out, course.model, provenance | asdict(result()) | {"date": date})
         run.clear()
     if not out.exists():
-        raise ModelError("Training gave no finite loss; check the episodes with `robotctl data info`.")
+        raise ModelError("Training gave no finite loss; check the episodes with `robotctl data check`.")
     return result()
 
 
