@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
+from PIL import ExifTags, Image
 from worlds import pixel_on, place, true_pixel
 
 import robotctl
@@ -169,6 +170,7 @@ def test_a_goal_image_moves_what_differs_and_keeps_the_rest(table, calibration, 
     picture, (position, rotation), kept = robot.observe().frame, world.pose(first), world.pose(second)[0]
     place(world, first, 0.02, -0.1, -1.0)
     bad = {"256×256": picture[:100], "not from this camera": picture[::-1], "in place already": robot.observe().frame}
+    bad["smaller than the camera's"] = picture[::2, ::2]
     for cause, image in bad.items():
         with pytest.raises(GoalError, match=cause):
             robotctl.push(robot, image, calibration=calibration, model=model)
@@ -176,6 +178,13 @@ def test_a_goal_image_moves_what_differs_and_keeps_the_rest(table, calibration, 
     assert_allclose(world.pose(first)[0], position, atol=0.008)
     assert_allclose(world.pose(first)[1], rotation, atol=0.2)
     assert_allclose(world.pose(second)[0], kept, atol=0.002)
+
+
+def test_a_goal_image_is_read_as_a_viewer_shows_it(tmp_path):
+    upright, exif = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype=np.uint8), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # To be shown turned clockwise.
+    Image.fromarray(np.rot90(upright)).save(tmp_path / "goal.png", exif=exif)
+    assert np.array_equal(robotctl.read_image(tmp_path / "goal.png"), upright)
 
 
 def test_a_saved_goal_comes_back_in_the_pixels_of_any_copy_of_its_picture(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from robotctl.arrays import Array, norm
 from robotctl.control.goals import Goal, Pixel
@@ -22,7 +22,7 @@ IN_PLACE_M = 0.005
 def read_image(path: Path | str) -> Array:
     try:
         with Image.open(path) as image:
-            return np.asarray(image.convert("RGB"))
+            return np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
     except (OSError, Image.DecompressionBombError) as error:
         raise GoalError(f"Cannot read the goal image ({error}); save one with `robotctl look --out FILE`.") from None
 
@@ -37,7 +37,9 @@ def goal_from_image(scene: Scene, image: Array) -> Goal:
         raise GoalError("The arm hides part of the workspace; lift it away before giving a goal image.")
     height, width = now.frame.shape[:2]
     if np.shape(image)[2:] != (3,) or not math.isclose(image.shape[1] * height, image.shape[0] * width, rel_tol=0.01):
-        raise GoalError(f"The goal image must be {width}×{height}, or a scaled copy; save one with `robotctl look`.")
+        raise GoalError(f"The goal image must be {width}×{height}, or enlarged; save one with `robotctl look`.")
+    if image.shape[1] < width:  # Its blurred edges would pass for objects, and a pattern's turn could be lost.
+        raise GoalError(f"The goal image is smaller than the camera's {width}×{height}; give it at full size.")
     image = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
     parked = replace(now.arm, tip_table=np.array([*calibration.park_table, calibration.tool.travel_height_m]))
     wanted = replace(now, frame=image, arm=parked)
