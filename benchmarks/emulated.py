@@ -1,6 +1,7 @@
 """Success through ZeroMQ, a driver and its emulator, beside the in-process simulator on the same tasks.
 
-The emulator runs in real time: allow twenty minutes for 100 trials of the xArm, and longer for the SO-101.
+The emulator runs in real time, so the planner runs on from slide to slide as on a real arm; in process it stops after
+each. Allow 25 minutes for 100 trials of the xArm, and longer for the SO-101.
 """
 
 import argparse
