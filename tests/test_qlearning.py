@@ -21,7 +21,8 @@ from robotctl.learning.q.playing import Step, play
 from robotctl.learning.q.replay import Replay
 from robotctl.learning.q.tabular import QTable
 
-SMALL = {"hidden": (16,), "batch": 32, "warm_up": 20, "target_lag": 10, "step_size": 0.02, "device": "cpu", "tests": 0}
+SMALL = {"hidden": (16,), "batch": 32, "warm_up": 20, "updates_per_step": 1, "target_lag": 10, "step_size": 0.02}
+SMALL |= {"device": "cpu", "tests": 0}
 
 
 class Salary(gymnasium.Env):
@@ -90,8 +91,22 @@ def test_a_timeout_is_not_an_ending(method, settings, ends, expected):
     np.testing.assert_allclose(result.learner.values([3])[0], expected, atol=0.03)
 
 
+def test_dqn_values_a_rare_disaster_at_its_mean():
+    config = QConfig(hidden=(), warm_up=20, updates_per_step=300, batch=512, step_size=0.05)
+    learner = Dqn(Salary(), config, np.random.default_rng(0), "cpu")
+    for reward in [-39.0] + [1.0] * 19:
+        learner.learn(0, Step(3, 0, reward, 3, True, True))
+    assert learner.values([3])[0, 0] == pytest.approx(-1, abs=0.4)  # Huber's loss gives 0.95.
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_table_solves_the_frozen_lake(seed):
+    env = gymnasium.make("FrozenLake-v1")
+    assert robotctl.qlearn(env, tests=300, seed=seed).test.reward > 0.65  # The best is 0.74, and the next kind 0.51.
+
+
 def test_the_online_network_picks_and_the_target_network_values():
-    config = QConfig(hidden=(), discount=1, warm_up=1, target_lag=10**6, step_size=0.05, batch=1)
+    config = QConfig(hidden=(), discount=1, warm_up=1, updates_per_step=1, target_lag=10**6, step_size=0.05, batch=1)
     learner = Dqn(Salary(), config, np.random.default_rng(0), "cpu")
     state = learner.state()
     for network, values in (("network", [0, 5]), ("target", [4, 1])):
@@ -211,5 +226,5 @@ def test_the_command(cli, tmp_path):
     done = cli("qlearn", "--env", "CliffWalking-v1", "--method", "value-iteration", "--json")
     assert done.json()["test"]["reward"] == -13
     assert (tmp_path / done.json()["model"]).is_file()
-    with pytest.raises(ModelError, match="table"):
+    with pytest.raises(ModelError, match="is a Q table"):
         robotctl.load_model(tmp_path / done.json()["model"])

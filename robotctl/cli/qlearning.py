@@ -31,13 +31,22 @@ def qlearn(
     tests: Annotated[int, Option(help="Trials afterwards, with no exploring.")] = 20,
     schedule: Annotated[
         str | None,
-        Option(metavar="linear|power|inverse-square|exponential|cosine", help="How ε falls over the trials."),
+        Option(
+            metavar="linear|power|inverse-square|exponential|cosine",
+            help="How ε, the chance of a random action, falls with trials t: 1-at, a^t, 1/t², exp(-at) or cos(at). "
+            "Default: the environment's own, or exponential.",
+        ),
     ] = None,
-    rate: Annotated[float | None, Option(help="The schedule's a. Default: ε ends at 0.05.")] = None,
-    discount: Annotated[float | None, Option(help="γ. Default: the environment's own, or 0.99.")] = None,
-    step_size: Annotated[float | None, Option(help="A table's α, or DQN's first learning rate.")] = None,
+    rate: Annotated[float | None, Option(help="The a in --schedule. Default: ε is 0.05 as the budget ends.")] = None,
+    discount: Annotated[
+        float | None, Option(help="What a reward one step later is worth. Default: the environment's own, or 0.99.")
+    ] = None,
+    step_size: Annotated[
+        float | None, Option(help="The learning rate: a table's throughout, or DQN's at first.")
+    ] = None,
     robot: Annotated[
-        str | None, Option("--robot", metavar="ROBOT", help="'sim' (the default), a rig file, or tcp://HOST:PORT.")
+        str | None,
+        Option("--robot", metavar="ROBOT", help="For pushing: 'sim' (the default), a rig file, or tcp://HOST:PORT."),
     ] = None,
     objects: Objects = None,
     init: Annotated[Path | None, Option(help="Start DQN from this model's weights.")] = None,

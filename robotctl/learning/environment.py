@@ -24,7 +24,15 @@ from robotctl.robot.rig import RigSource, load_rig
 from robotctl.robot.robot import connect
 
 DRAWS = 10
-LEARNING = {"discount": 0.9, "hidden": (96, 96), "batch": 96, "updates_per_step": 4, "warm_up": 200, "step_size": 2e-3}
+LEARNING = {
+    "discount": 0.9,
+    "step_size": 2e-3,
+    "hidden": (96, 96),
+    "batch": 96,
+    "updates_per_step": 4,
+    "warm_up": 200,
+    "target_lag": 200,
+}
 
 
 class PushEnv(gymnasium.Env):

@@ -34,18 +34,18 @@ class QConfig(Settings):
     """The schedule's a. By default, whatever takes ε to 0.05 as the budget runs out."""
     step_size: float | None = Field(None, gt=0, le=1)
     """A table's α, by default one that falls with each entry's visits. DQN's first learning rate, by default 0.001."""
-    step_decay: float = Field(0.75, gt=0.5, le=1)
+    step_decay: float = Field(0.55, gt=0.5, le=1)
     """With no `step_size`, α is visits ** -step_decay. A higher power averages better, and forgets its start slower."""
 
     # The rest is for DQN.
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field((128, 128), max_length=8)
     batch: int = Field(128, ge=1, le=65_536)
-    updates_per_step: float = Field(1.0, gt=0, le=1000)
+    updates_per_step: float = Field(0.25, gt=0, le=1000)
     warm_up: int = Field(500, ge=1)
     """Steps before the first update."""
     replay: int = Field(200_000, ge=100)
     """How many of the latest steps are remembered."""
-    target_lag: int = Field(200, ge=1)
+    target_lag: int = Field(50, ge=1)
     """Updates between copies to the target network."""
     hindsight: float = Field(0.8, ge=0, le=1)
     """The share of replayed steps whose goal is swapped for one that the trial went on to reach."""

@@ -101,7 +101,8 @@ class Dqn:
         )
         targets = earned + self._config.discount * carried * self._target.value_of(then, best)
         self._optimiser.zero_grad()
-        torch.nn.functional.smooth_l1_loss(self.network.value_of(now, taken), targets).backward()
+        # Q is a mean. Huber's loss would fit nearer the median, and all but ignore a rare failure.
+        torch.nn.functional.mse_loss(self.network.value_of(now, taken), targets).backward()
         self._optimiser.step()
         self._updates += 1
         if self._updates % self._config.target_lag == 0:

@@ -131,8 +131,8 @@ def _make(name: str, options: dict[str, Any]) -> Env:
         return gymnasium.make(name, **options)
     except (gymnasium.error.Error, ImportError, ValueError, TypeError) as error:
         raise RobotctlError(
-            f"Cannot make the environment {name!r}: {str(error).rstrip('.')}. "
-            "Give a registered id, or MODULE:ID where importing MODULE registers it."
+            f"Cannot make the environment {name!r} ({str(error).rstrip('.')}). "
+            "Give a registered id, or MODULE:ID for a module that registers it and is installed or on PYTHONPATH."
         ) from None
 
 
