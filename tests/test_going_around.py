@@ -161,9 +161,10 @@ def test_calibration_refuses_a_raised_tool_that_cannot_come_down(slider):
         robotctl.calibrate(robot)
 
 
-@pytest.mark.parametrize("controller", ["mpc", "servo"])
+@pytest.mark.parametrize("controller", ["mpc", "servo", "dqn"])
 def test_an_arm_goes_around_to_push_an_object_back_towards_itself(slider, model, controller):
     robot, calibration = slider
+    model = None if controller == "dqn" else model
     robot.new_scene(1)
     world = robot.driver.world
     (body,) = world.objects

@@ -93,7 +93,7 @@ def test_the_arm_stays_still_for_an_action_that_is_not_on_offer(env):
 
 
 def test_features_are_the_same_on_a_turned_table(env):
-    seen = {key: values[None] for key, values in env.reset(seed=2)[0].items()}
+    seen = env.reset(seed=2)[0]
     rows = seen["observation"].reshape(CHOICES, COLUMNS).copy()
     rows[:, :2] = rotate(rows[:, :2], 1.0)
     turned = {key: rotate(seen[key], 1.0) + 0.05 for key in ("achieved_goal", "desired_goal")}

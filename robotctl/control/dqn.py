@@ -33,10 +33,10 @@ class DqnController:
     def decide(self, scene: Scene, objective: Objective) -> Decision | None:
         self.check(objective)
         leg = self._router.next_leg(scene, objective)
-        batch = {key: part[None] for key, part in self._repertoire.offer(scene, leg.group, leg.goals_plane[0]).items()}
-        if not batch["action_mask"].any():
+        offer = self._repertoire.offer(scene, leg.group, leg.goals_plane[0])
+        if not offer["action_mask"].any():
             return None
-        values = self._network.values(features(batch), batch["action_mask"])
+        values = self._network.values(features(offer), offer["action_mask"])
         if not np.isfinite(values.max()):
             raise ModelError("The model gives no finite value for an action; train it again.")
         return Decision(self._repertoire.take(int(values.argmax())))

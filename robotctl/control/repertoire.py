@@ -127,9 +127,12 @@ class Repertoire:
 
 
 def features(observations: Mapping[str, Array]) -> Array:
-    """For a batch of observations, each action's description with the goal in its frame: (batch, CHOICES, inputs)."""
+    """Each action's description with the goal in its frame, (batch, CHOICES, inputs), of one observation or a batch.
+
+    The first four inputs are the way to the goal, at two scales.
+    """
     rows = observations["observation"].reshape(-1, CHOICES, COLUMNS)
-    way = as_complex(observations["desired_goal"] - observations["achieved_goal"])[:, None]
+    way = as_complex((observations["desired_goal"] - observations["achieved_goal"]).reshape(-1, 1, 2))
     distance_m, (aheads, levers) = abs(way), np.moveaxis(rows.view(np.complex64)[..., :2], -1, 0)
     way = way * aheads.conj()
     result = np.empty((len(rows), CHOICES, COLUMNS + 6), np.float32)
