@@ -79,7 +79,8 @@ def main(
     as_json: Json = False,
 ) -> None:
     """Learn Push-T from random play, and score it."""
-    controller = check_choice("controller", controller, CONTROLLERS)
+    if (controller := check_choice("controller", controller, CONTROLLERS)) == "dqn":
+        raise GoalError("dqn cannot turn the block; choose another --controller.")
     if model is None and controller in PLANNERS:
         model = out / "model.safetensors"
         robotctl.collect_episodes(out / "play", episodes, RIG, actions=60, show_progress=True)
