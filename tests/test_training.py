@@ -70,6 +70,12 @@ def test_one_episode_is_too_few(tmp_path):
         robotctl.train(tmp_path / "data", tmp_path / "model", minutes=0.02)
 
 
+def test_episodes_too_short_for_a_run_of_pushes_give_no_run_loss(tmp_path):
+    robotctl.collect_episodes(tmp_path / "data", 12, actions=4, workers=1)
+    result = robotctl.train(tmp_path / "data", tmp_path / "model", minutes=0.02, init=SHIPPED, workers=1)
+    assert result.run_loss is None
+
+
 def test_held_out_episodes_are_not_trained_on(dataset, tmp_path):
     (shard,) = robotctl.Dataset(dataset).shards
     path, count = examples.Extraction(shard, tmp_path, np.inf).run()

@@ -19,8 +19,8 @@ VALIDATION_BYTES = 10_000_000
 class Errors:
     step: float
     """What is reported."""
-    run: float
-    """After several steps, each predicted from the prediction before."""
+    run: float | None
+    """After several steps, each predicted from the prediction before. None if the data has no such run."""
     total: float
     """What the best model has least of."""
 

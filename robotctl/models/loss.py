@@ -33,10 +33,10 @@ def run_loss(model: RigidPredictor, runs: Runs) -> Tensor:
 
 
 @torch.no_grad()
-def run_error_mm(model: RigidPredictor, runs: Runs) -> float:
-    """As `error_mm`, after the last push of a run."""
+def run_error_mm(model: RigidPredictor, runs: Runs) -> float | None:
+    """As `error_mm`, after the last push of a run. None if no object was followed that far."""
     errors = _run_free(model, runs)[0][:, -1].norm(dim=-1)[runs.trusted[:, -1] > 0]
-    return 1000 * UNIT_M * float(errors.sum()) / max(len(errors), 1)
+    return 1000 * UNIT_M * float(errors.mean()) if len(errors) else None
 
 
 def _run_free(model: RigidPredictor, runs: Runs) -> tuple[Tensor, Tensor]:

@@ -54,5 +54,5 @@ class RigidCourse(Course):
 
     def validate(self, model: RigidPredictor) -> Errors:
         push_mm = error_mm(model, self._held_pushes)
-        run_mm = 0.0 if self._held_runs is None else run_error_mm(model, self._held_runs)
-        return Errors(push_mm, run_mm, push_mm + run_mm / STEPS)
+        run_mm = None if self._held_runs is None else run_error_mm(model, self._held_runs)
+        return Errors(push_mm, run_mm, push_mm + (run_mm or 0) / STEPS)

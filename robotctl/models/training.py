@@ -49,7 +49,7 @@ class TrainingResult:
     For a video model, the mean squared error of ten free-running frames, with colours from 0 to 1."""
     static_loss: float
     """The same for the guess that nothing moves."""
-    run_loss: float
+    run_loss: float | None
     """The error after four pushes in a row, each predicted from the prediction before, or that of the tenth frame."""
     episodes: int
     """How many were used. Fewer than the data holds if time ran short."""
