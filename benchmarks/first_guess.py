@@ -1,4 +1,4 @@
-"""The policy's decision time beside the planner's, and what its favourite plans add to the planner's search.
+"""What the policy's favourite plans add to the planner's search.
 
 `mpc` drives through `point` and `pose` tasks, and every contestant decides in each of its states.
 """
@@ -26,12 +26,11 @@ SEARCHES = {"mpc": MpcConfig(), "small search": MpcConfig(proposals=32, iteratio
 
 
 class Contest:
-    def __init__(self, rig: robotctl.Rig, seed: int, guesses: bool, log: dict[str, dict[str, list[float]]]) -> None:
+    def __init__(self, rig: robotctl.Rig, seed: int, log: dict[str, dict[str, list[float]]]) -> None:
         rng = np.random.default_rng(seed)
         self._rig, self._log, self._router, self._setbacks = rig, log, Router(), Setbacks()
-        # The policy goes first, and so pays for the distance fields that the tracker leaves to whoever needs them.
-        self._controllers = {"policy": (policy := PolicyController(rig, NETWORK, rng)), "mpc": Mpc(rig, MODEL, rng)}
-        for name, config in SEARCHES.items() if guesses else ():
+        self._controllers, policy = {}, PolicyController(rig, NETWORK, rng)
+        for name, config in SEARCHES.items():
             self._controllers[name] = Mpc(rig, MODEL, rng, config)
             self._controllers[f"{name} with the guess"] = Mpc(rig, MODEL, rng, config, policy.guess)
 
@@ -41,14 +40,13 @@ class Contest:
             started_s = time.process_time()
             decisions[name] = controller.decide(scene, objective)
             self._log["ms"][name].append(1000 * (time.process_time() - started_s))
-        planned = {name: decision for name, decision in decisions.items() if name != "policy"}
         leg = self._router.next_leg(scene, objective)
         self._setbacks.review(scene, leg.group)
-        if len(planned) > 1 and all(planned.values()):
-            plans = np.array([decision.actions[:, :2] for decision in planned.values()])
+        if all(decisions.values()):
+            plans = np.array([decision.actions[:, :2] for decision in decisions.values()])
             plans[:, 0] += scene.tip_table[:2]
             costs_m = Search(self._rig, MODEL, scene, leg, self._setbacks).score(plans)
-            for name, cost_m in zip(planned, costs_m, strict=True):
+            for name, cost_m in zip(decisions, costs_m, strict=True):
                 self._log["excess"][name].append(1000 * float(cost_m - costs_m[0]))
         return decisions["mpc"]
 
@@ -59,7 +57,6 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=FIRST_TEST_SEED)
     parser.add_argument("--objects", default="flat")
     parser.add_argument("--policy")
-    parser.add_argument("--times-only", action="store_true")
     given = parser.parse_args()
     torch.set_num_threads(1)
     MODEL, NETWORK = load_for("mpc", device="cpu"), load_for("policy", given.policy, "cpu")
@@ -68,7 +65,7 @@ if __name__ == "__main__":
     with closing(SimBenchmark(rig)) as benchmark:
         for suite in ("point", "pose"):
             for seed in range(given.seed, given.seed + given.trials):
-                goal, contest = benchmark.start(suite, seed), Contest(rig, seed, not given.times_only, log)
+                goal, contest = benchmark.start(suite, seed), Contest(rig, seed, log)
                 robotctl.push(
                     benchmark.robot, goal, calibration=calibration, controller=contest, max_actions=ACTIONS[suite]
                 )
@@ -76,7 +73,7 @@ if __name__ == "__main__":
     print("| Controller | CPU ms, mean | Median | 95th percentile | Plan cost over `mpc`'s, mm (95% interval) |")
     print("|---" * 5 + "|")
     for name, times_ms in log["ms"].items():
-        excess = log["excess"].get(name)
-        cost = f"{np.mean(excess):+.2f} ± {1.96 * np.std(excess) / len(excess) ** 0.5:.2f}" if excess else "–"
+        excess = log["excess"][name]
+        cost = f"{np.mean(excess):+.2f} ± {1.96 * np.std(excess) / len(excess) ** 0.5:.2f}"
         median_ms, slow_ms = np.percentile(times_ms, [50, 95])
         print(f"| {name} | {np.mean(times_ms):.2f} | {median_ms:.2f} | {slow_ms:.2f} | {cost} |")
