@@ -73,7 +73,8 @@ def cli(tmp_path):
         command = [Path(sys.executable).with_name("robotctl"), *map(str, arguments)]
         environment = os.environ | {"PYTHONPATH": str(PLUGIN)}
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=600)
-        assert "Traceback" not in done.stderr, done.stderr
+        sys.stderr.write(done.stderr)  # For pytest to show if the test fails.
+        assert "Traceback" not in done.stderr
         done.json = functools.partial(json.loads, done.stdout)
         return done
 
