@@ -33,7 +33,7 @@ torch.nn.modules.module.register_module_forward_hook(record)
 robotctl.train = functools.partial(robotctl.train, clock=itertools.count(0, 1 + 2 * int(os.environ["RANK"])).__next__)
 for name, data in zip(("video", "rigid"), sys.argv[1:], strict=True):
     courses, losses = [], []
-    options = [f"--out={name}.safetensors", "--minutes=0.25", "--workers=1", "--json"]
+    options = [f"--out={name}.safetensors", "--minutes=0.25", "--workers=1", "--device=cpu", "--json"]
     app(["train", data, *options], standalone_mode=False)
     weights = [values.double().sum().item() for values in courses[0].parameters()]
     Path(f"{name}-{os.environ['RANK']}.json").write_text(json.dumps({"losses": losses, "weights": weights}))
