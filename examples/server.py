@@ -122,7 +122,7 @@ class Server:
                     parsed = json.loads(header[:4096])
                     ask = parsed | {"id": int(parsed["id"]), "client": str(parsed["client"])}
                     answer = self.handle(peer, ask, payload)
-                except (ValueError, TypeError, LookupError, OverflowError, RecursionError):
+                except ValueError, TypeError, LookupError, OverflowError, RecursionError:
                     answer = "malformed"
                 if isinstance(answer, str):
                     self.reply(peer, ask, {"error": {"kind": answer, "message": f"Refused: {answer}."}})

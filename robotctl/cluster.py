@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import Any
 
 from robotctl.errors import RobotctlError, check_range
-from robotctl.parallel import ATTEMPTS, ONE_THREAD, Crew, Job, Result
+from robotctl.parallel import ATTEMPTS, ONE_THREAD, Crew
 
 try:
     import ray
@@ -31,9 +31,9 @@ class Cluster(Crew):
     is_capped: bool
     """Whether `size` was asked for. If not, nodes that join get work too."""
 
-    def run(
+    def run[Job, Result](
         self, work: Callable[[Job], Result], jobs: Iterable[Job], count: int, lifetime: int
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         """Ray runs a job again if its worker or node dies."""
         options: dict[str, Any] = {"max_calls": lifetime, "max_retries": ATTEMPTS - 1}
         task: Any = ray.remote(num_cpus=1, runtime_env={"env_vars": ONE_THREAD}, **options)(_run)
@@ -95,7 +95,7 @@ def _cores() -> int:
     return max(int(ray.cluster_resources().get("CPU", 0)), 1)
 
 
-def _run(release: str, work: Callable[[Job], Result], job: Job) -> Result:
+def _run[Job, Result](release: str, work: Callable[[Job], Result], job: Job) -> Result:
     if (own := version("robotctl")) != release:
         raise RobotctlError(f"Node {socket.gethostname()} has robotctl {own}; install {release} on every node.")
     return work(job)

@@ -10,14 +10,11 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import loky
 
 from robotctl.errors import RobotctlError, check_range
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 MAX_WORKERS = 256
 ATTEMPTS = 3
 """How often a job is started before the death of its workers ends the run."""
@@ -40,9 +37,9 @@ class Crew:
 
     size: int
 
-    def run(
+    def run[Job, Result](
         self, work: Callable[[Job], Result], jobs: Iterable[Job], count: int, lifetime: int
-    ) -> Generator[Result, None, None]:
+    ) -> Generator[Result]:
         """As `run_jobs`, for at most `count` jobs."""
         return run_jobs(work, jobs, min(self.size, count), lifetime)
 
@@ -59,9 +56,9 @@ def open_crew(workers: int | None, ray: str | None) -> Iterator[Crew]:
             yield cluster
 
 
-def run_jobs(
+def run_jobs[Job, Result](
     work: Callable[[Job], Result], jobs: Iterable[Job], workers: int, lifetime: int | None = None
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """Yield each job's result as it comes. Jobs are drawn as workers free up, and one whose worker dies is run again.
 
     A worker is replaced after `lifetime` jobs, which gives back what native code has leaked. A single worker is this
@@ -88,7 +85,7 @@ def run_jobs(
             worker.end(kill=worker in running.values())
 
 
-class _Worker(Generic[Job, Result]):
+class _Worker[Job, Result]:
     """A pool of one, so that its death takes no other job with it."""
 
     def __init__(self, work: Callable[[Job], Result], lifetime: int | None) -> None:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import xarm.wrapper  # noqa: F401  Its first import makes a log folder, over which two workers would collide.
 from hypothesis import settings
 from worlds import open_world, place
 
@@ -19,6 +20,10 @@ settings.load_profile("quick")
 # This folder holds a package's metadata, so that the entry point of `lab_arm` is found as a lab's own would be.
 PLUGIN = Path(__file__).parent / "plugin"
 sys.path.append(str(PLUGIN))
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("long") is None)
 
 
 @pytest.fixture(scope="session")

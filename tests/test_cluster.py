@@ -9,6 +9,7 @@ from nodes import ISOLATED
 import robotctl
 
 
+@pytest.mark.long
 def test_on_a_real_cluster_of_two_nodes():
     if sys.platform != "linux" or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs Linux user namespaces, to keep Ray off the network")

@@ -41,7 +41,7 @@ def test_the_calibration_file_as_editors_save_it(tmp_path, encoding):
         (changed("gripper", id=1), "same id"),
         (json.dumps(FILE).replace("gripper", "wrist_roll"), "a key twice"),
         ('{"homing_offset": [1, 2, 3, 4, 5, 6]}', "shoulder_pan: Field required"),
-        ("[" * 5000, "recursion"),
+        pytest.param("[" * 5000, "Expecting value", id="nested"),
         (" " * 20_000, "larger than"),
     ],
     ids=lambda value: value[:20],

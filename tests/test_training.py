@@ -20,6 +20,7 @@ from robotctl.models.rigid import RigidPredictor
 from robotctl.models.runs import RunRecorder, Runs
 
 
+@pytest.mark.long
 def test_collect_train_push_learns(cli, tmp_path):
     """The whole path through the command. The same planner fails with the network that training began with."""
     assert cli("collect", "--episodes=120", "--out=data", "--json").json()["frames"] == 120 * 41

@@ -77,7 +77,7 @@ def robot(arm, shared):
 def raises(call):
     try:
         call()
-    except (ArmFault, CameraError):
+    except ArmFault, CameraError:
         return True
     return False
 
@@ -304,7 +304,7 @@ def test_a_leaning_tool_is_righted_slowly_and_a_lying_one_refused(robot, arm):
     assert lean_deg() > 24
     since_s = time.monotonic()
     robot.jog(0, 0, 0.005)
-    with pytest.raises(ArmFault, match="2[45]° from pointing"):
+    with pytest.raises(ArmFault, match=r"2[45]° from pointing"):
         robot.wait()
     assert travelled_m(arm, since_s) < 5e-4
 

@@ -140,7 +140,7 @@ def remove(
     report(as_json, {"removed": name}, f"Removed {name}.")
 
 
-def _served(address: str) -> "RemoteRobot":
+def _served(address: str) -> RemoteRobot:
     from robotctl_hardware.wire.client import RemoteRobot
 
     if "://" not in address:

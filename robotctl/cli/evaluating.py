@@ -81,13 +81,13 @@ def _share_model(names: list[str], model: Path | None) -> dict[str, Path | None]
     return models
 
 
-def _new_report(result: "Evaluation") -> Path:
+def _new_report(result: Evaluation) -> Path:
     stem = "-".join(dict.fromkeys([result.suite, Path(result.objects).name, result.rig, result.controller]))
     paths = (REPORTS / f"{stem}{f'-{number}' * (number > 1)}.html" for number in itertools.count(1))
     return next(path for path in paths if not path.exists())
 
 
-def _describe(result: "Evaluation") -> str:
+def _describe(result: Evaluation) -> str:
     setting = "your own rig" if result.rig == "own" else f"{result.objects}, {result.rig}"
     causes = ", ".join(f"{count} {cause}" for cause, count in result.failures.items() if count)
     return "\n".join(

@@ -88,7 +88,7 @@ def predict(
     report(as_json, results[0] | {"novel": results[1] if novel is not None else None}, "\n\n".join(texts))
 
 
-def _describe(scores: "PredictionScores") -> str:
+def _describe(scores: PredictionScores) -> str:
     lines = [
         f"{scores.steps} steps, {scores.windows:,} times in {scores.episodes:,} "
         f"{'held-out ' * scores.held_out}episode{'s' * (scores.episodes > 1)}",

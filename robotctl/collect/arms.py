@@ -58,7 +58,7 @@ class Arm:
                 park(self.robot, self._player.calibration, self._stops)
 
 
-def drive_arms(players: Sequence[Player], ledger: Ledger) -> Generator[Tally, None, None]:
+def drive_arms(players: Sequence[Player], ledger: Ledger) -> Generator[Tally]:
     """Share the episodes among arms that work at once.
 
     An arm that fails stays where it is, and the others take over its episode. The failure is raised at the end.

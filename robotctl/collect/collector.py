@@ -118,7 +118,7 @@ def is_local_simulator(rig: Rig) -> bool:
     return rig.address is None and capabilities_of(rig).simulated
 
 
-def _simulate(players: Sequence[Player], ledger: Ledger, crew: Crew) -> Generator[Tally, None, None]:
+def _simulate(players: Sequence[Player], ledger: Ledger, crew: Crew) -> Generator[Tally]:
     rigs = len(players)
     size = min(SIM_EPISODES_PER_SHARD, SIM_ACTIONS_PER_SHARD // players[0].actions, -(-ledger.wanted // crew.size))
 

@@ -34,7 +34,7 @@ class Tally:
     """Actions that were seen to move an object."""
     bytes: int = 0
 
-    def __add__(self, other: "Tally") -> "Tally":
+    def __add__(self, other: Tally) -> Tally:
         return Tally(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 

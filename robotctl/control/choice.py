@@ -41,7 +41,7 @@ def load_for(controller: str, path: Path | str | None = None, device: str = "aut
 
 
 def make_controller(
-    name: str, rig: Rig, calibration: Calibration, seed: int = 0, model: "Module | None" = None
+    name: str, rig: Rig, calibration: Calibration, seed: int = 0, model: Module | None = None
 ) -> Controller:
     """A fresh controller for one push. It uses `model`, or the shipped weights."""
     rng = np.random.default_rng([seed, 2])
@@ -67,7 +67,7 @@ def make_controller(
     return Mpc(rig, network, rng, PRESETS[name])
 
 
-def _arch(network: "Module") -> str:
+def _arch(network: Module) -> str:
     """A predictor of the user's own is planned with as the default is."""
     return getattr(network, "arch", "rigid")
 

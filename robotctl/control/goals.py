@@ -53,12 +53,12 @@ class Goal:
         try:
             moves = np.array(self.moves, float).reshape(len(self.moves), 2, 2)
             keep = np.array(self.keep, float).reshape(len(self.keep), 2)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise GoalError("Give moves as [((u, v), (u, v)), ...] and keep as [(u, v), ...].") from None
         if not (1 <= len(moves) <= MAX_POINTS and len(keep) <= MAX_POINTS):
             raise GoalError(f"Give from 1 to {MAX_POINTS} moves, and at most {MAX_POINTS} points to keep.")
 
-    def for_image(self, width_px: int, height_px: int) -> "Goal":
+    def for_image(self, width_px: int, height_px: int) -> Goal:
         """The same goal, in the pixels of a picture of this size."""
         if self.image_size_px in (None, (width_px, height_px)):
             return self

@@ -86,7 +86,7 @@ def push(
     goal: Goal | Array,
     *,
     calibration: Calibration | None = None,
-    model: "Module | None" = None,
+    model: Module | None = None,
     controller: str | Controller = "mpc",
     max_actions: int = 80,
     tolerance_m: float = 0.01,

@@ -65,7 +65,7 @@ class Router:
         return Leg(group, group.attainable_plane() + chart.waypoint(target) - end, protected)
 
     def _chore(
-        self, scene: Scene, objective: Objective, chart: "_Chart", end: Array, protected: list[Body]
+        self, scene: Scene, objective: Objective, chart: _Chart, end: Array, protected: list[Body]
     ) -> Group | None:
         """The bystander to push aside before the active group goes on to `end`, if there is one."""
         self._chore_actions -= 1

@@ -19,7 +19,7 @@ class Clip:
     index: int = 0
     """The episode's number in its dataset."""
 
-    def cut(self, start: int, stop: int) -> "Clip":
+    def cut(self, start: int, stop: int) -> Clip:
         """A copy of frames `start` to `stop`, with the actions between them."""
         actions = self.actions[start : stop - 1].copy()
         return Clip(self.frames[start:stop].copy(), actions, self.states[start:stop].copy(), self.index)

@@ -136,7 +136,10 @@ class Shard:
                 table = self._read(file, position)
                 frames = decode_frames(table["frame_png"], *header.image_size_px)
                 rows = table.drop_columns("frame_png").to_pylist()
-                observations, commands = list(map(_observation, rows, frames)), list(map(_command, rows[:-1]))
+                observations, commands = (
+                    list(map(_observation, rows, frames, strict=True)),
+                    list(map(_command, rows[:-1])),
+                )
                 index, seed = header.episodes[position], header.seeds[position]
                 yield Episode(index, seed, header.rig, calibration, observations, commands)
 

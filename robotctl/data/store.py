@@ -37,7 +37,7 @@ class Store:
     """The file that stands for a claim, in the store that `claim` gives."""
 
     @staticmethod
-    def at(location: "Location") -> "Store":
+    def at(location: Location) -> Store:
         if isinstance(location, Store):
             return location
         if not str(location).strip():
@@ -58,7 +58,7 @@ class Store:
     def name(self) -> str:
         return Path(self.absolute().location).name
 
-    def absolute(self) -> "Store":
+    def absolute(self) -> Store:
         """The same place, whatever the working directory."""
         return replace(self, location=Path(self.location).resolve())
 
@@ -103,7 +103,7 @@ class Store:
         return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
 
     @contextmanager
-    def claim(self) -> Iterator["Store"]:
+    def claim(self) -> Iterator[Store]:
         """Be the only run that writes here. Yield the store to write through, which publishes nothing afterwards.
 
         An earlier run may still be at work: the workers of one that was killed, or one that was cut off from S3 until

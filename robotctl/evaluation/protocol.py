@@ -64,7 +64,7 @@ class Benchmark(Protocol):
     def start(self, suite: str, seed: int) -> Goal:
         """Lay out the task that these arguments and the rig determine."""
 
-    def oracle(self, model: "Predictor") -> Oracle:
+    def oracle(self, model: Predictor) -> Oracle:
         """A controller for the task in progress that knows the true poses and physics."""
 
     def seen_px(self) -> Array:

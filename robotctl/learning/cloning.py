@@ -21,7 +21,7 @@ def fit(network: PolicyNetwork, labels: Labels, rng: np.random.Generator) -> Non
     for step in range(steps):
         optimiser.param_groups[0]["lr"] = LEARNING_RATE * min((step + 1) / 20, 1 - step / steps)
         states = torch.from_numpy(rng.integers(len(labels), size=(BATCH, 1)))
-        ranks = np.r_[:BEST, BEST + rng.permutation(ranked.shape[1] - BEST)[:OTHERS]]
+        ranks = torch.from_numpy(np.r_[:BEST, BEST + rng.permutation(ranked.shape[1] - BEST)[:OTHERS]])
         at = states, ranked[states, ranks]
         features, regrets = (values[at].to(device).float() for values in (labels.features, labels.regrets))
         # What the expert could not pick, the controller rules out too.

@@ -175,7 +175,7 @@ def _check_run(path: Path, run: dict[str, Any]) -> bool:
         return False
     try:
         earlier = dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
+    except OSError, ValueError, TypeError:
         raise DataError(f"Cannot resume from {path}; choose another --out, or delete {path.parent}.") from None
     if changed := [key for key in run if run[key] != earlier.get(key)]:
         raise DataError(

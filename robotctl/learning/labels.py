@@ -34,7 +34,7 @@ class Labels:
         for file in files:
             try:
                 parts.append(cls(**safetensors.torch.load_file(file)))
-            except (safetensors.SafetensorError, TypeError):
+            except safetensors.SafetensorError, TypeError:
                 raise DataError(f"The labels in {file} are damaged; delete it, and they are gathered again.") from None
         return cls(torch.cat([part.features for part in parts]), torch.cat([part.regrets for part in parts]))
 

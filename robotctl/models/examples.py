@@ -126,7 +126,7 @@ def batches(
 ) -> Iterator[Tensor]:
     """Shuffled training batches, without end."""
     while True:
-        for pool in pools([files[index] for index in rng.permutation(len(files))], f"training {kind}"):
+        for pool in pools([files[index] for index in rng.permutation(len(files)).tolist()], f"training {kind}"):
             pool, order = pool.to(device), torch.as_tensor(rng.permutation(len(pool)), device=device)
             for rows in order.tensor_split(max(len(pool) // size, 1)):
                 yield pool[rows]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,8 +13,6 @@ from robotctl.arrays import Array
 from robotctl.errors import ModelError, check_choice
 from robotctl.perception.mark import Spot
 from robotctl.perception.scene import Scene
-
-State = TypeVar("State")
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,7 @@ class Forecaster(Protocol):
     def forecast(self, scene: Scene, spots: Sequence[Spot]) -> Forecast: ...
 
 
-class Predictor(torch.nn.Module, ABC, Generic[State]):
+class Predictor[State](torch.nn.Module, ABC):
     """Encodes a scene once, then steps a batch of futures, differentiably.
 
     An action is (dx, dy, lifted): the tool's displacement in the table frame, in metres, and 1 if it

@@ -152,4 +152,4 @@ class RigidPredictor(Predictor[RigidState]):
 
 
 def _for_each(draw: Callable[..., Array], *columns: Tensor) -> Array:
-    return np.stack(list(map(draw, *(values.numpy(force=True) for values in columns))))
+    return np.stack(list(map(draw, *(values.numpy(force=True) for values in columns), strict=True)))

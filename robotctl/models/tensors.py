@@ -3,13 +3,12 @@
 import dataclasses
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-Result = TypeVar("Result")
 MAX_GRAPHS = 16
 
 
@@ -37,7 +36,7 @@ def map_tensors(change: Callable[[Tensor], Any], nest: Any) -> Any:
     return nest
 
 
-def record_graph(work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+def record_graph[Result](work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
     """Record `work` as a CUDA graph. Return what replays it, and the tensors that each replay fills."""
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     stream.wait_stream(torch.cuda.current_stream())

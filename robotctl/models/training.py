@@ -266,5 +266,5 @@ class _Run:
             self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
             with safetensors.safe_open(path, "pt") as file:
                 return _Progress(**json.loads(file.metadata()["progress"]))
-        except (safetensors.SafetensorError, LookupError, RuntimeError, ValueError):
+        except safetensors.SafetensorError, LookupError, RuntimeError, ValueError:
             raise ModelError(f"Cannot resume from {path}; delete {path.parent} to train from the last model.") from None

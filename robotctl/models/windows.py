@@ -79,7 +79,7 @@ class Windows(data.Dataset[Window]):
         """Every window once."""
         pool: list[tuple[Clip, list[int]]] = []
         held = 0
-        for read, episode in enumerate(rng.permutation(len(self._places)), start=1):
+        for read, episode in enumerate(rng.permutation(len(self._places)).tolist(), start=1):
             shard, position = self._place(episode)
             clip = shard.clip(position)
             pool.append((clip, rng.permutation(self._starts(len(clip.frames))).tolist()))

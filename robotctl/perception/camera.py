@@ -97,7 +97,7 @@ class Camera(Settings):
                     rotation_camera_from_table=tuple(rotations[0].ravel()),
                     translation_camera_from_table=tuple(translations[0].ravel()),
                 )
-            except (cv2.error, ValidationError):
+            except cv2.error, ValidationError:
                 raise CalibrationError(
                     "No camera explains where the tool was seen. Clear the table, keep the camera still, "
                     "and use a tool that stands out from the table."

@@ -44,10 +44,10 @@ class Placing:
     def __call__(self, points_table: Array) -> Array:
         return points_table * np.exp(1j * self.turn_rad) + self.shift
 
-    def after(self, first: "Placing") -> "Placing":
+    def after(self, first: Placing) -> Placing:
         return Placing(self.turn_rad + first.turn_rad, first.shift * cmath.exp(1j * self.turn_rad) + self.shift)
 
-    def inverse(self) -> "Placing":
+    def inverse(self) -> Placing:
         return Placing(-self.turn_rad, complex(-self.shift * np.exp(-1j * self.turn_rad)))
 
 

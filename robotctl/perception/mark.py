@@ -18,7 +18,7 @@ class Spot(Protocol):
     """A point on a body, as predictors need it."""
 
     @property
-    def body(self) -> "Body": ...
+    def body(self) -> Body: ...
 
     @property
     def point_plane(self) -> Array: ...
@@ -28,7 +28,7 @@ class Spot(Protocol):
 
 
 class Mark:
-    def __init__(self, body: "Body", relief: Relief, point_plane: Array) -> None:
+    def __init__(self, body: Body, relief: Relief, point_plane: Array) -> None:
         self.body, self._relief = body, relief
         self.ray, self._turn_rad = relief.ray(point_plane), relief.placing.turn_rad
         self.may_have_tumbled, self.spin_doubt_m = False, 0.0

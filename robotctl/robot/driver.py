@@ -46,7 +46,7 @@ class Driver(ABC):
     A driver that first waits for its arm asks this just before it sends a setpoint, and if so sends nothing.
     """
 
-    def __init__(self, rig: "Rig", clock: Clock) -> None:
+    def __init__(self, rig: Rig, clock: Clock) -> None:
         self.rig, self.clock = rig, clock
 
     @classmethod

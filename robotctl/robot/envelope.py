@@ -124,7 +124,7 @@ class Envelope:
         yield from self._retreat(met, met + back, speed_m_s)
         return Outcome.BLOCKED
 
-    def _retreat(self, start: Array, end: Array, speed_m_s: float) -> Generator[Array, float, None]:
+    def _retreat(self, start: Array, end: Array, speed_m_s: float) -> Generator[Array, float]:
         """Go back along a path just taken. The force starts high, so only the full limit stops this."""
         for tick, setpoint in enumerate(self._setpoints(start, end, speed_m_s)):
             if (yield setpoint) > self.rig.limits.force_n and tick * self.tick_s > 0.2:

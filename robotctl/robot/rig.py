@@ -5,7 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import (
@@ -39,9 +39,6 @@ class Settings(BaseModel):
     """A frozen table that refuses unknown keys, NaN and infinity."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-SettingsT = TypeVar("SettingsT", bound=Settings)
 
 
 class Workspace(Settings):
@@ -166,7 +163,7 @@ class Rig(Settings):
     def is_lowered(self, tip_table: Array) -> bool:
         return is_lowered(self.workspace, self.tool, tip_table)
 
-    def driver_options(self, schema: type[SettingsT]) -> SettingsT:
+    def driver_options[SettingsT: Settings](self, schema: type[SettingsT]) -> SettingsT:
         """The driver's own table, validated."""
         try:
             return schema.model_validate(self.options)
@@ -206,7 +203,9 @@ def load_rig(source: RigSource = "sim") -> Rig:
     return read_settings(path, "rig", lambda document: _validate(document, path.resolve()))
 
 
-def read_settings(path: Path, what: str, validate: Callable[[dict[str, Any]], SettingsT]) -> SettingsT:
+def read_settings[SettingsT: Settings](
+    path: Path, what: str, validate: Callable[[dict[str, Any]], SettingsT]
+) -> SettingsT:
     """Read a TOML file of format 1, with keys in any letter case. `validate` may raise `ValueError`."""
     if path.stat().st_size > MAX_RIG_BYTES:
         raise RigError(f"{path} is larger than {MAX_RIG_BYTES:,} bytes; give a TOML {what} file.")
@@ -221,7 +220,7 @@ def read_settings(path: Path, what: str, validate: Callable[[dict[str, Any]], Se
         raise RigError(f"Fix {what} {path}: {explain(error)}.") from None
 
 
-def transport_for(address: str) -> "Transport":
+def transport_for(address: str) -> Transport:
     if (scheme := address.partition("://")[0].strip().lower()) != "tcp":
         raise RigError(f"Cannot reach a robot at {address}; give 'sim', a rig file or tcp://HOST:PORT.")
     return load_plugin("transports", scheme)

@@ -81,7 +81,7 @@ class SimBenchmark:
         self.driver.on_capture = lambda: self._seen_table.append(self.true_points_table())
         return self.task.goal
 
-    def oracle(self, model: "Predictor") -> Oracle:
+    def oracle(self, model: Predictor) -> Oracle:
         from robotctl_sim import oracle  # Only this needs torch.
 
         self._twin = self._twin or World(self.driver.rig)

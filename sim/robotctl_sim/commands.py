@@ -86,7 +86,7 @@ def fault(
     report(as_json, {"faults": faults}, "\n".join(f"{key:<16}{text}" for key, text in faults.items()))
 
 
-def _measurements(stage: "Stage") -> list[str]:
+def _measurements(stage: Stage) -> list[str]:
     """What a person would learn beside a real arm, with a ruler."""
     tool, area, origin_m = stage.rig.tool, stage.rig.workspace, stage.mount.origin_base_m
     (x0, y0), (x1, y1) = (1000 * (corner + origin_m[:2]) for corner in area.bounds(-0.01))
@@ -100,7 +100,7 @@ def _measurements(stage: "Stage") -> list[str]:
     ]
 
 
-def _control(robot: str) -> "Control":
+def _control(robot: str) -> Control:
     from robotctl.errors import RigError
     from robotctl.robot.rig import load_rig
     from robotctl_sim.emulators.control import find_emulator

@@ -33,7 +33,7 @@ class Shot:
     """When it was taken on the camera's own clock, if the camera says."""
 
 
-Stream = Generator[Shot, None, None]
+Stream = Generator[Shot]
 
 
 def device_stream(settings: CameraSettings) -> Stream:

@@ -172,7 +172,7 @@ def id_of(header: bytes) -> int:
 def _peek(header: bytes, key: str) -> int | None:
     try:
         value = from_json(header)[key]
-    except (ValueError, TypeError, LookupError):
+    except ValueError, TypeError, LookupError:
         return None
     return value if type(value) is int and 0 <= value <= 2**53 else None
 

@@ -33,7 +33,7 @@ def decode_image(source: Path | bytes) -> Array:
 
 
 def decode_video(source: Path | bytes, from_s: float | None = None) -> Iterator[tuple[float, Array]]:
-    """Each frame's time and its RGB pixels, the way up that a player would show them."""
+    """Each frame's time, or NaN if it has none, and its RGB pixels, the way up that a player would show them."""
     with _open_video(source) as video:
         stream = video.streams.video[0]
         if from_s is not None and stream.time_base:
@@ -41,8 +41,9 @@ def decode_video(source: Path | bytes, from_s: float | None = None) -> Iterator[
         for frame in video.decode(stream):
             if frame.is_corrupt:
                 raise ValueError(f"its video is damaged at {frame.time} s")
-            if from_s is None or frame.time >= from_s:
-                yield frame.time, np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+            time_s = np.nan if frame.time is None else frame.time
+            if from_s is None or time_s >= from_s:
+                yield time_s, np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
 
 
 def measure_video(path: Path) -> tuple[int, float | None]:
@@ -53,7 +54,7 @@ def measure_video(path: Path) -> tuple[int, float | None]:
 
 
 @contextmanager
-def _open_video(source: Path | bytes) -> Iterator["InputContainer"]:
+def _open_video(source: Path | bytes) -> Iterator[InputContainer]:
     import av
 
     try:

@@ -47,7 +47,7 @@ class QResult:
     test: Score | None
     """Of fresh trials, with no exploring and no learning."""
     history: list[Record] = field(repr=False)
-    learner: "QTable | Dqn" = field(repr=False)
+    learner: QTable | Dqn = field(repr=False)
     """Its `values(observations)` is Q."""
 
     def summary(self) -> dict[str, Any]:
@@ -186,7 +186,7 @@ class _Run:
                 for reward, steps, violations, worst, success, epsilon in state.pop("history").tolist()
             ]
             self.learner.restore(state)
-        except (safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError):
+        except safetensors.SafetensorError, KeyError, RuntimeError, TypeError, ValueError:
             raise ModelError(f"Cannot resume from {path}; give the same --init, if any, or another --out.") from None
         self.spent_s, self._cpu_s = header.spent_s, header.cpu_s
         return True

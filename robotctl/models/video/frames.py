@@ -71,9 +71,9 @@ def batches(
 
     def load() -> Iterator[tuple[Tensor, Tensor]]:
         while True:
-            for pool in pools([files[index] for index in rng.permutation(len(files))], "training frames"):
+            for pool in pools([files[index] for index in rng.permutation(len(files)).tolist()], "training frames"):
                 if len(rows := windows(pool, length)):
-                    rows = rows[rng.permutation(len(rows))]
+                    rows = rows[torch.from_numpy(rng.permutation(len(rows)))]
                     yield (pool.pin_memory(), rows.pin_memory()) if device.type == "cuda" else (pool, rows)
 
     with ThreadPoolExecutor(1) as reader:

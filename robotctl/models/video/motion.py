@@ -43,7 +43,7 @@ class Motion:
         blend = self.kernels.mT.contiguous() @ self.moving_masks.flatten(2).contiguous()
         return blend.unflatten(2, self.masks.shape[2:])
 
-    def detached(self) -> "Motion":
+    def detached(self) -> Motion:
         """A copy that autograd may use as a constant, even if this one was made in inference mode."""
         masks, *rest = self.masks, self.scratch, self.kernels, self.affines
         return Motion(masks.detach().clone(), *(None if part is None else part.detach().clone() for part in rest))

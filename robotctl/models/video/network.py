@@ -95,7 +95,7 @@ class Network(nn.Module):
             self.head = nn.Sequential(nn.Linear(code, STP_HIDDEN), nn.ReLU(), nn.Linear(STP_HIDDEN, outputs))
         elif arch != "dna":
             self.head = nn.Sequential(nn.Linear(code, outputs))
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor, cues: Tensor, memory: Memory) -> tuple[Motion, Memory]:
         """`cues` (N, cue_size) are the action and the state. Images and memory may be a batch of one, shared by all."""

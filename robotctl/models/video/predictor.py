@@ -50,7 +50,7 @@ class VideoState:
     motions: tuple[Motion, ...] = ()
     """Since the origin."""
 
-    def take(self, rows: Array) -> "VideoState":
+    def take(self, rows: Array) -> VideoState:
         """Some of the futures, to go on from. Their flow is not kept."""
 
         def pick(values: Tensor) -> Tensor:

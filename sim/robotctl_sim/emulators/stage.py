@@ -41,7 +41,7 @@ class Emulator(ABC):
     faults: ClassVar[Mapping[str, str]]
     """What `inject` knows, each with a line of help."""
 
-    def __init__(self, stage: "Stage", model: str, rig_path: Path) -> None:
+    def __init__(self, stage: Stage, model: str, rig_path: Path) -> None:
         """The arm stands at home. Any other files that the driver needs go beside `rig_path`."""
         self.stage = stage
 

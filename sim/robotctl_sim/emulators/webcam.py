@@ -53,7 +53,7 @@ class Webcam:
         self._fault = fault
         self._extra_delay_s = (0.5 if value is None else value) * (fault == "camera-delay")
 
-    def stream(self) -> Generator[tuple[bytes, float], None, None]:
+    def stream(self) -> Generator[tuple[bytes, float]]:
         """JPEGs with the times of their exposure, until the camera dies."""
         frames: queue.SimpleQueue[tuple[bytes, float]] = queue.SimpleQueue()
         with self._watched:

@@ -149,7 +149,7 @@ class XArmEmulator(Emulator):
                 return None
             try:
                 payload = self._call(function, arguments)
-            except (struct.error, IndexError, ValueError):
+            except struct.error, IndexError, ValueError:
                 payload, arm.warning = None, BAD_ARGUMENTS
             status = HAS_ERROR * bool(arm.error) | HAS_WARNING * bool(arm.warning) | INVALID * (payload is None)
             status |= NOT_READY * (arm.state >= box.STOPPED)
