@@ -30,7 +30,7 @@ def encoded(frame, kind="JPEG"):
 def mp4(frames, fps=10):
     with av.open(content := io.BytesIO(), "w", "mp4") as video:
         stream = video.add_stream("libx264", fps, {"crf": "5", "threads": "1"})
-        stream.height, stream.width = frames.shape[1:3]
+        stream.codec_context.height, stream.codec_context.width = frames.shape[1:3]
         for frame in [*(av.VideoFrame.from_ndarray(frame, "rgb24") for frame in frames), None]:
             video.mux(stream.encode(frame))
     return content.getvalue()

@@ -85,3 +85,10 @@ def test_a_doubtful_csv_is_refused_with_its_cause(tmp_path, text, words):
     with pytest.raises(DataError, match=words):
         import_episodes(image_folder(tmp_path / "run", pictures(3), text), tmp_path / "set")
     assert not Dataset(tmp_path / "set", allow_empty=True).shards
+
+
+def test_a_video_of_an_unknown_codec_is_refused_with_its_cause(tmp_path):
+    (tmp_path / "run.mp4").write_bytes(mp4(pictures(3)).replace(b"avc1", b"zzzz"))
+    (tmp_path / "run.csv").write_text(counting(2))
+    with pytest.raises(DataError, match="codec is unknown"):
+        import_episodes(tmp_path / "run.mp4", tmp_path / "set")

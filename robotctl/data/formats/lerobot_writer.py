@@ -175,7 +175,8 @@ def _filming(path: Path, like: Array, fps: int) -> Iterator[Any]:
     os.environ.setdefault("SVT_LOG", "1")  # Errors only.
     with av.open(str(path), "w") as video:
         stream: Any = video.add_stream("libsvtav1", fps, {"g": "2", "crf": "30", "preset": "12"})
-        stream.width, stream.height, stream.pix_fmt = width, height, "yuv420p"
+        codec = stream.codec_context
+        codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
 
         def film(frames: Array) -> None:
             for frame in frames:

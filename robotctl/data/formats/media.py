@@ -61,7 +61,9 @@ def _open_video(source: Path | bytes) -> Iterator[InputContainer]:
         with av.open(str(source.absolute()) if isinstance(source, Path) else io.BytesIO(source), "r") as video:
             if not video.streams.video:
                 raise ValueError("it has no picture")
-            _check_size(video.streams.video[0].width, video.streams.video[0].height)
+            if (codec := video.streams.video[0].codec_context) is None:
+                raise ValueError("its codec is unknown; convert it to H.264")
+            _check_size(codec.width, codec.height)
             yield video
     except av.FFmpegError as error:
         raise ValueError(f"a video is missing or damaged ({error})") from None
