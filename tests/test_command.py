@@ -1,3 +1,4 @@
+import inspect
 import os
 import re
 import subprocess
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import robotctl
 from robotctl.control import animation
 
 ROOT = Path(__file__).parents[1]
@@ -22,6 +24,13 @@ def test_help_imports_nothing_heavy(command):
     assert "Usage:" in done.stdout
     assert not re.search(r"[a-z,]\.\.\.$", done.stdout, re.MULTILINE)  # No summary is cut short.
     assert not {"torch", "pybullet", "cv2"} & set(re.findall(r"\| +(\w+)", done.stderr))
+
+
+def test_notebooks_can_show_every_public_signature():
+    public = [getattr(robotctl, name) for name in robotctl.__all__]
+    members = [member for thing in filter(inspect.isclass, public) for member in vars(thing).values()]
+    for function in filter(inspect.isfunction, public + members):
+        assert str(inspect.signature(function)).startswith("(")
 
 
 def test_the_version(cli):

@@ -1,5 +1,7 @@
 """The closed loop: observe, track, decide, act, and look again before saying that it is done."""
 
+from __future__ import annotations  # Or `inspect.signature` fails on names that only the type checker imports.
+
 import time
 from collections.abc import Callable
 from contextlib import suppress

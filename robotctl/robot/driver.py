@@ -1,5 +1,7 @@
 """What a package implements to add an arm, under the entry-point group `robotctl.robots`."""
 
+from __future__ import annotations  # Or `inspect.signature` fails on names that only the type checker imports.
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
