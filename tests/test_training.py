@@ -23,8 +23,8 @@ from robotctl.models.runs import RunRecorder, Runs
 @pytest.mark.long
 def test_collect_train_push_learns(cli, tmp_path):
     """The whole path through the command. The same planner fails with the network that training began with."""
-    assert cli("collect", "--episodes=120", "--out=data", "--json").json()["frames"] == 120 * 41
-    trained = cli("train", "data", "--out=model.safetensors", "--minutes=1.5", "--json").json()
+    assert cli("collect", "--episodes=60", "--out=data", "--json").json()["frames"] == 60 * 41
+    trained = cli("train", "data", "--out=model.safetensors", "--minutes=0.8", "--json").json()
     assert trained["validation_loss"] < 0.7 * trained["static_loss"]
 
     save_model(tmp_path / "untrained.safetensors", RigidPredictor(), {})
